@@ -1,0 +1,41 @@
+# `make demo`, `make test` and `make lab` each set up .venv themselves, with the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo lab test lint export
+
+demo: .venv/.use
+	$(BIN)/vex-nb demo
+
+lab: .venv/.use
+	$(BIN)/jupyter lab nbs/index.ipynb
+
+test: lint
+	$(BIN)/nbdev-test --n-workers 2
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# After editing a notebook. The old modules go first, because nbdev leaves those of deleted notebooks behind.
+export: .venv/.dev
+	$(BIN)/ruff format -q .
+	find vex_nb -name '*.py' -delete
+	$(BIN)/nbdev-export
+	$(BIN)/nbdev-clean
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("vex_nb needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.use: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt torch
+	$(BIN)/pip install -q -c constraints.txt -e '.[all]'
+	touch $@
+
+.venv/.dev: .venv/.use
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from servers import ModelServer
+
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    """Every test works in an empty folder, and any SDK that lacks an address points at a closed local port."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("VEX_NB_SETTINGS", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    for provider in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{provider}_API_KEY", f"secret-{provider.lower()}-0123456789")
+        monkeypatch.setenv(f"{provider}_BASE_URL", "http://127.0.0.1:9")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("VEX_NB_REAL_DATA"):
+        pytest.skip("VEX_NB_REAL_DATA does not name the folder of real samples")
+    return Path(os.environ["VEX_NB_REAL_DATA"])
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running

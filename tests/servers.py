@@ -1,0 +1,130 @@
+"""A loopback server that speaks OpenAI's and Anthropic's protocols, batches included."""
+
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def prompt_of(body):
+    content = body["messages"][0]["content"]
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def completion(provider, text="[[Real]]", finish="stop", usage=None, **message):
+    if provider == "openai":
+        choice = {
+            "index": 0,
+            "finish_reason": finish,
+            "message": {"role": "assistant", "content": text, **message},
+        }
+        return {
+            "id": "x",
+            "model": "m-1",
+            "choices": [choice],
+            "usage": usage or {"prompt_tokens": 200, "completion_tokens": 5},
+        }
+    reason = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}[finish]
+    blocks = [
+        {"type": "thinking", "thinking": "Maybe [[Fake]]", "signature": ""},
+        {"type": "text", "text": text or ""},
+    ]
+    usage = usage or {"input_tokens": 200, "output_tokens": 5}
+    return {
+        "id": "x",
+        "type": "message",
+        "model": "m-1",
+        "content": blocks,
+        "stop_reason": reason,
+        "usage": usage,
+    }
+
+
+def error(status, message, headers=None, **fields):
+    return status, {"type": "error", "error": {"message": message, "type": "error", **fields}}, headers or {}
+
+
+class Loopback(ThreadingHTTPServer):
+    """Subclasses define `handle(method, path, body, headers)`, giving (status, content, headers) or None to hang up."""
+
+    request_queue_size = 256
+
+    def __init__(self):
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+            def serve(self):
+                raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+                answer = outer.handle(self.command, self.path, raw, self.headers)
+                if answer is None:
+                    self.close_connection = True
+                    return
+                status, content, headers = answer
+                data = content if isinstance(content, bytes) else json.dumps(content).encode()
+                self.send_response(status)
+                for name, value in (
+                    {"content-type": "application/json", "content-length": len(data)} | headers
+                ).items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                if self.command != "HEAD":
+                    self.wfile.write(data)
+
+            do_GET = do_POST = do_HEAD = serve
+
+            def log_message(self, *_):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def handle_error(self, *_):
+        pass  # clients that are killed on purpose
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class ModelServer(Loopback):
+    """`script(provider, body, n)` gives a text, a completion, an `error(...)`, or None to hang up."""
+
+    def __init__(self):
+        super().__init__()
+        self.script = lambda provider, body, n: "[[Real]]"
+        self.bodies, self.latency, self.flying, self.peak = [], 0.0, 0, 0
+        self.lock = threading.Lock()
+
+    def options(self, provider, **more):
+        return {"base_url": self.url + ("/v1" if provider == "openai" else ""), "backoff": 0.005} | more
+
+    @property
+    def prompts(self):
+        return [prompt_of(body) for body in self.bodies]
+
+    def answer(self, provider, body):
+        with self.lock:
+            self.bodies.append(body)
+            n, self.flying = len(self.bodies), self.flying + 1
+            self.peak = max(self.peak, self.flying)
+        time.sleep(self.latency)
+        try:
+            result = self.script(provider, body, n)
+        finally:
+            with self.lock:
+                self.flying -= 1
+        result = completion(provider, result) if isinstance(result, str) else result
+        return (200, result, {}) if isinstance(result, dict) else result
+
+    def handle(self, method, path, raw, headers):
+        provider = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}.get(
+            re.sub(r"\?.*", "", path)
+        )
+        return self.answer(provider, json.loads(raw)) if provider else error(404, "No such path")

@@ -1,0 +1,154 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vex_nb as vx
+from vex_nb.generation.model import fit, rough_tokens, without
+from vex_nb.items import ARTICLE_LABELS, CLAIM_LABELS
+from vex_nb.parsing import parse_verdict
+
+TASK = vx.get_task("livefact")
+ITEM = vx.demo_livefact()[2]
+PROMPT = TASK.request(ITEM).prompt
+CLAIM_REPLIES = {
+    "real": [
+        "<think>Answer: fake? No.</think>Answer: real",
+        "so [[Fake]], or not</think>\n[[Real]]",
+        "<|channel|>analysis<|message|>[[Fake]]<|end|><|channel|>final<|message|>[[Real]]",
+        "analysisIt may be [[Fake]].assistantfinal[[Real]]",
+        "Real. The evidence shows no fake news.",
+        "[[Real]], not [[Fake]]",
+        "The claim is likely real because two outlets report it.",
+        '{"verdict": "real", "reason": "not fake"}',
+        "Answer: Real\n\nClaim: Something that the model made up.\nAnswer: Fake",
+        "[[Real]]\n\nIt would be [[Fake]] if the ferry had sailed.",
+    ],
+    "fake": [
+        "Answer: **Fake**",
+        "$fake$",
+        "(fake)",
+        "**FAKE**",
+        "[[ fake ]]",
+        "[Fake]",
+        r"\boxed{Fake}",
+        "**Verdict:**\n\nFake",
+        "At first [[Real]].\nFinal answer: fake",
+        "Options: [[Real]], [[Fake]] or [[Ambiguous]]. I choose [[Fake]]",
+        "[[Real]]\n[[Fake]]\n[[Ambiguous]]\n\nVerdict: Fake",
+        f"{PROMPT}\n[[Fake]]",
+        "I would classify this claim as fake.",
+        "The claim is not real. It is fake.",
+    ],
+    "ambiguous": ["[[AMBIGUOUS]] The coverage is real but thin.", "ambiguous", "Label - Ambiguous"],
+    None: [
+        "",
+        "<think>Answer: fake",
+        "Really unsure",
+        "Real estate prices rose.",
+        "The claim is not real.",
+        "I can't assess this",
+        "Is it real or fake?",
+        "I cannot tell whether the claim is real.",
+        "Fake news is a problem.",
+        "Answer: Real/Fake",
+        "Give only your verdict, written as [[Real]], [[Fake]] or [[Ambiguous]].",
+        PROMPT,
+    ],
+}
+ARTICLE_REPLIES = {
+    "unlikely": [
+        "Unlikely",
+        "Classification: Unlikely",
+        "Unlikely disinformation.",
+        "[[Unlikely]] It is likely true.",
+    ],
+    "likely": [
+        "Likely (1)",
+        "1. Likely - it stirs fear",
+        "The article is likely disinformation.",
+        "**Likely** Fear is used.",
+    ],
+    None: [
+        "The article is likely accurate.",
+        "It is not likely.",
+        "Likely or Unlikely",
+        "It is likely to rain.",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "reply"), [(v, r) for v, replies in CLAIM_REPLIES.items() for r in replies]
+)
+def test_claim_verdicts(verdict, reply):
+    assert parse_verdict(reply, CLAIM_LABELS, PROMPT)[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("verdict", "reply"), [(v, r) for v, replies in ARTICLE_REPLIES.items() for r in replies]
+)
+def test_article_verdicts(verdict, reply):
+    assert parse_verdict(reply, ARTICLE_LABELS)[0] == verdict
+
+
+def test_strict_form_is_recorded():
+    replies = ["[[Fake]]", "**[[FAKE]]** because", "[Fake]", "[[Real]] Final answer: fake"]
+    assert [parse_verdict(reply, CLAIM_LABELS)[1] for reply in replies] == [True, True, False, False]
+
+
+@given(st.text(), st.sampled_from(CLAIM_LABELS))
+def test_thinking_never_changes_the_verdict(thought, label):
+    assert parse_verdict(f"<think>{thought} [[Fake]]</think>[[{label}]]", CLAIM_LABELS) == (label, True)
+
+
+@pytest.mark.parametrize("unit", ["real ", "* ", "Answer: ", "[[", "\n", "real, ", "<think>", "Claim: x\n"])
+def test_degenerate_replies_are_read(unit):
+    assert parse_verdict(unit * 5000 + "</think>\nVerdict: [[Fake]]", CLAIM_LABELS)[0] == "fake"
+
+
+def test_statuses_are_kept_apart():
+    replies = {
+        "ok": vx.Reply("[[Real]] and then", "length"),
+        "truncated": vx.Reply("<think>hm", "length"),
+        "refused": vx.Reply("I'm sorry, but I can't help with that."),
+        "unparsed": vx.Reply("Who knows"),
+        "error": vx.Reply(finish="error"),
+    }
+    assert [TASK.read(reply)[2] for reply in replies.values()] == list(replies)
+
+
+def test_prompts_hide_what_leaks_and_share_prefixes():
+    items = vx.demo_livefact().items[:18]
+    requests = [TASK.request(item) for item in items]
+    for item, request in zip(items, requests, strict=True):
+        assert request.prompt.endswith(item.text)
+        assert item.id not in request.prompt and item.event not in request.prompt
+        assert item.meta["event_title"] not in request.prompt
+    assert len({request.prompt[: request.shared] for request in requests}) == 3
+    assert requests[2].prompt.startswith(requests[1].prompt[: requests[1].spare[1]])
+
+
+def test_text_in_a_template_stays_text():
+    task = vx.get_task("livefact", template='Reply as {"label": "x"}. {evidence} {claim}')
+    prompt = task.request(vx.Item("1", r"{evidence} \1 {0}", {})).prompt
+    assert prompt == r'Reply as {"label": "x"}. (none yet) {evidence} \1 {0}'
+    with pytest.raises(vx.VexError, match="Did you mean 'claim'"):
+        vx.get_task("livefact", template="{claims}")
+
+
+@given(st.integers(0, 300), st.integers(150, 900))
+def test_only_the_oldest_evidence_is_cut(count, room):
+    from dataclasses import replace
+    from datetime import timedelta
+
+    first = ITEM.evidence[0]
+    evidence = [
+        replace(first, title=f"Report {n}", published=first.published + timedelta(hours=n))
+        for n in range(count)
+    ]
+    request = TASK.request(replace(ITEM, evidence=tuple(evidence[::-1])))
+    prompt = without(request.prompt, fit(request, room))
+    assert rough_tokens(prompt) <= room
+    assert prompt.startswith(request.prompt[: request.spare[0]]) and prompt.endswith(f"Claim: {ITEM.text}")
+    assert request.prompt.endswith(prompt[request.spare[0] :])
+    assert prompt == request.prompt or rough_tokens(prompt) > room - 15

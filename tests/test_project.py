@@ -1,0 +1,56 @@
+"""The exported package, the notebooks and the wheel agree with their source."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import nbformat
+import pytest
+
+ROOT, BIN = Path(__file__).parent.parent, Path(sys.executable).parent
+
+
+def modules(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.py")}
+
+
+def test_the_package_equals_the_export(tmp_path):
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    shutil.copytree(ROOT / "nbs", tmp_path / "nbs")
+    subprocess.run(
+        [BIN / "nbdev-export"], check=True, env={k: v for k, v in os.environ.items() if k != "IN_TEST"}
+    )
+    assert modules(tmp_path / "vex_nb") == modules(ROOT / "vex_nb"), "run `make export`"
+
+
+@pytest.mark.parametrize(
+    "path", sorted([*ROOT.glob("nbs/runs/*.ipynb"), *ROOT.glob("nbs/figures/*.ipynb")]), ids=lambda p: p.stem
+)
+def test_parameters_are_tagged(path):
+    assert sum("parameters" in cell.metadata.get("tags", []) for cell in nbformat.read(path, 4).cells) == 1
+
+
+def test_cleaning_keeps_the_tag(tmp_path):
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    shutil.copytree(ROOT / "nbs/runs", tmp_path / "nbs")
+    subprocess.run([BIN / "nbdev-clean"], check=True)
+    assert any(
+        "parameters" in cell.metadata.get("tags", []) for cell in nbformat.read("nbs/evaluate.ipynb", 4).cells
+    )
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT],
+        check=True,
+        capture_output=True,
+    )
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall("site")
+    code = "import sys, vex_nb.cli as c; assert 'site' in c.__file__; sys.exit(c.main('run livefact --model always-real'.split()))"
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    )
+    assert len(list(tmp_path.glob("outputs/livefact/*/report.html"))) == 1

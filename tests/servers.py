@@ -128,3 +128,96 @@ class ModelServer(Loopback):
             re.sub(r"\?.*", "", path)
         )
         return self.answer(provider, json.loads(raw)) if provider else error(404, "No such path")
+
+
+class BatchServer(ModelServer):
+    """Adds both batch APIs. A batch runs once `ended` is set; `lose` drops the next create "before" or "after" it acts."""
+
+    def __init__(self):
+        super().__init__()
+        self.files, self.batches, self.ended, self.lose, self.rejected = {}, {}, False, None, False
+
+    def view(self, batch_id):
+        batch = self.batches[batch_id]
+        if batch["provider"] == "anthropic":
+            counts = {
+                "processing": len(batch["requests"]),
+                "succeeded": 0,
+                "errored": 0,
+                "canceled": 0,
+                "expired": 0,
+            }
+            state = {"processing_status": "ended" if self.ended else "in_progress", "request_counts": counts}
+            created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+            return {
+                "id": batch_id,
+                "created_at": created,
+                "results_url": f"{self.url}/results/{batch_id}",
+            } | state
+        view = {
+            "id": batch_id,
+            "created_at": int(time.time()),
+            "metadata": batch["metadata"],
+            "status": "in_progress",
+        }
+        if self.rejected:
+            return view | {
+                "status": "failed",
+                "errors": {"data": [{"message": "Enqueued token limit reached."}]},
+            }
+        return view | ({"status": "expired", "output_file_id": batch_id} if self.ended else {})
+
+    def results(self, batch_id):
+        batch, lines = self.batches[batch_id], []
+        for custom_id, body in reversed(batch["requests"].items()):
+            result = self.script(batch["provider"], body, 0)
+            if batch["provider"] == "openai":
+                response = result and {"status_code": 200, "body": completion("openai", result)}
+                lines.append(
+                    {
+                        "custom_id": custom_id,
+                        "response": response,
+                        "error": {"code": "batch_expired", "message": "Late"},
+                    }
+                )
+            else:
+                outcome = (
+                    {"type": "succeeded", "message": completion("anthropic", result)}
+                    if result
+                    else {"type": "expired"}
+                )
+                lines.append({"custom_id": custom_id, "result": outcome})
+        return "".join(json.dumps(line) + "\n" for line in lines).encode()
+
+    def create(self, body):
+        lose, self.lose, batch_id = self.lose, None, f"b{len(self.batches)}"
+        if lose != "before":
+            lines = body.get("requests") or self.files[body["input_file_id"]]
+            assert all(re.fullmatch(r"[\w-]{1,64}", line["custom_id"]) for line in lines)
+            requests = {line["custom_id"]: line.get("body") or line["params"] for line in lines}
+            provider = "anthropic" if "requests" in body else "openai"
+            self.batches[batch_id] = {
+                "provider": provider,
+                "requests": requests,
+                "metadata": body.get("metadata"),
+            }
+        return None if lose else (200, self.view(batch_id), {})
+
+    def handle(self, method, path, raw, headers):
+        route = re.sub(r"\?.*", "", path)
+        if route == "/v1/files":
+            self.files[name := f"f{len(self.files)}"] = [
+                json.loads(line) for line in re.findall(rb'\{"custom_id.*', raw)
+            ]
+            return 200, {"id": name}, {}
+        if route.endswith("/batches") and method == "POST":
+            return self.create(json.loads(raw))
+        if route.endswith("/batches"):
+            return (
+                200,
+                {"data": [self.view(batch_id) for batch_id in reversed(self.batches)], "has_more": False},
+                {},
+            )
+        if found := re.search(r"/(batches|files|results)/(b\d+)", route):
+            return 200, self.view(found[2]) if found[1] == "batches" else self.results(found[2]), {}
+        return super().handle(method, path, raw, headers)

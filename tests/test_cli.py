@@ -40,10 +40,9 @@ def test_a_run_leaves_its_folder(server):
     said, status = run(*command)
     assert status == 0 and len(server.bodies) == 217 and "report.html" in said
     folder = Path("my {run}")
-    assert (
-        list(pd.read_csv(folder / "scores.csv"))[:8]
-        == "condition offset gold metric value ci_low ci_high n".split()
-    )  # noqa: SIM905
+    assert ",".join(pd.read_csv(folder / "scores.csv")).startswith(
+        "condition,offset,gold,metric,value,ci_low,ci_high,n,"
+    )
     page = (folder / "report.html").read_text()
     assert "<img src=x" not in page and "&lt;img src=x" in page and "image/png" in page
     assert not any(b"secret-" in path.read_bytes() for path in Path().rglob("*") if path.is_file())

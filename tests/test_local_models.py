@@ -41,9 +41,9 @@ def requests_for(indices, **options):
     return [task.request(data[index]) for index in indices]
 
 
-def plain_text(model, request):
+def plain_text(model, network, request):
     tokens = torch.tensor(model.prompter.fit(request)[0]).long()[None]
-    out = model.network.generate(
+    out = network.generate(
         tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=request.max_new_tokens, do_sample=False
     )
     return model.prompter.tokenizer.decode(
@@ -51,12 +51,12 @@ def plain_text(model, request):
     )
 
 
-def plain_probabilities(model, request):
+def plain_probabilities(model, network, request):
     prompt, scores = model.prompter.fit(request)[0].tolist(), []
     for answer in map(model.prompter.answer, request.choices):
         labels = torch.tensor([answer if model.prompter.seq2seq else [-100] * len(prompt) + answer])
         with torch.inference_mode():
-            loss = model.network(
+            loss = network(
                 torch.tensor([prompt if model.prompter.seq2seq else prompt + answer]), labels=labels
             ).loss
         scores.append(-loss * len(answer))
@@ -76,13 +76,13 @@ def plain_probabilities(model, request):
 def test_every_path_equals_plain_transformers(spec, share):
     model = vx.get_model(spec, device="cpu", share_prefixes=share or "t5" in spec)
     requests = [*requests_for([0, 2, 20], max_new_tokens=8), vx.Request("Hello there", max_new_tokens=5)]
-    found = replies(model, requests)
-    assert [reply.text for reply in found] == [plain_text(model, request) for request in requests]
+    found, plain = replies(model, requests), model.load_base()
+    assert [reply.text for reply in found] == [plain_text(model, plain, request) for request in requests]
     assert {reply.sent["shared_prefixes"] for reply in found} == {share}
     scored = [replace(request, choices=CHOICES) for request in requests[2:]]
     for request, reply in zip(scored, replies(model, scored), strict=True):
         assert list(reply.probabilities.values()) == pytest.approx(
-            plain_probabilities(model, request), abs=1e-3
+            plain_probabilities(model, plain, request), abs=1e-3
         )
 
 
@@ -147,7 +147,7 @@ def test_long_evidence_is_cut_to_the_models_window():
     for spec in ("hf:google/flan-t5-small", "nli:facebook/bart-large-mnli"):
         row = vx.evaluate(spec, data, max_new_tokens=4).predictions.iloc[0]
         assert row["shortened"] and row["prompt_tokens"] <= (512 if "t5" in spec else 1024)
-        assert row["prompt"].startswith("Is the claim") and row["prompt"].endswith(item.text)
+        assert row["prompt"].startswith("Classify the claim") and row["prompt"].endswith(item.text)
 
 
 def test_entailment_matches_the_pipeline():
@@ -182,10 +182,14 @@ def test_a_vision_model_sees_its_image():
         colour in reply.text.lower()
         for colour, reply in zip(questions, replies(model, requests), strict=True)
     )
-    assert [r.text for r in replies(model, [replace(r, choices=("Red", "Blue")) for r in requests])] == [
-        "Red",
-        "Blue",
-    ]
+    scored = replies(model, [replace(request, choices=("Red", "Blue")) for request in requests])[0]
+    text = model.prompter.render(questions["red"], image=True)
+    inputs = model.prompter.processor(text=[text], images=[[Image.open("red.png")]], return_tensors="pt")
+    with torch.inference_mode():
+        logits = model.load_base()(**inputs).logits[
+            0, -1, model.prompter.answer("Red") + model.prompter.answer("Blue")
+        ]
+    assert list(scored.probabilities.values()) == pytest.approx(logits.softmax(0).tolist(), abs=1e-3)
     with pytest.raises(vx.VexError, match="cannot see images"):
         replies(vx.get_model(SMOL), requests)
 

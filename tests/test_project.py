@@ -49,8 +49,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         capture_output=True,
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall("site")
-    code = "import sys, vex_nb.cli as c; assert 'site' in c.__file__; sys.exit(c.main('run livefact --model always-real'.split()))"
-    subprocess.run(
-        [sys.executable, "-c", code], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    )
+    code = "import sys, vex_nb.cli as c; assert 'site' in c.__file__; sys.exit(c.main())"
+    command = [sys.executable, "-c", code, "run", "livefact", "--model", "always-real"]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert len(list(tmp_path.glob("outputs/livefact/*/report.html"))) == 1

@@ -6,9 +6,11 @@
 __all__ = ['Dataset', 'Evidence', 'Item', 'Model', 'Reply', 'Request', 'Run', 'Stopped', 'Task', 'VexError', 'confusion',
            'demo_livefact', 'demo_vldbench', 'estimate', 'evaluate', 'future_evidence', 'get_model', 'get_task',
            'load_claims', 'load_livefact', 'load_run', 'load_runs', 'load_vldbench', 'save_livefact', 'score',
-           'slice_evidence']
+           'slice_evidence', 'audit', 'browse', 'calibration', 'compare', 'coverage', 'leaderboard', 'printed',
+           'score_slices', 'shortcuts']
 
 # %% ../nbs/lib/api.ipynb #cfb062a5
+from .browser import browse
 from .core import VERSION, Stopped, VexError
 from .data.claims import load_claims
 from .data.demo import demo_livefact, demo_vldbench
@@ -19,7 +21,13 @@ from .evidence import future_evidence, slice_evidence
 from .generation.model import Model, Reply, Request
 from .generation.specs import get_model
 from .items import Dataset, Evidence, Item
+from .metrics.calibration import calibration, coverage
+from .metrics.comparisons import compare, leaderboard
 from .metrics.scores import confusion, score
+from .metrics.shortcuts import shortcuts
+from .metrics.slices import score_slices
+from .reporting.audit import audit
+from .reporting.published import printed
 from .runs import Run, load_run, load_runs
 from .tasks import Task, get_task
 
@@ -51,4 +59,13 @@ _all_ = [
     save_livefact,
     score,
     slice_evidence,
+    audit,
+    browse,
+    calibration,
+    compare,
+    coverage,
+    leaderboard,
+    printed,
+    score_slices,
+    shortcuts,
 ]

@@ -5,18 +5,25 @@
 # %% auto #0
 __all__ = ['build_parser', 'main']
 
-# %% ../nbs/lib/cli.ipynb #e274fdba
+# %% ../nbs/lib/cli.ipynb #f7f16d29
 import argparse
+import io
 import re
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from .core import VERSION, VexError
 from .generation.budget import describe_estimate
 from .generation.remote import check_url
-from .notebooks import execute_run
+from .notebooks import execute, execute_run
 from .parameters import Parameters
+from .reporting.gallery import write_index
+from .reporting.published import PAPERS
+from .settings import folder
 from .tasks import TASKS
 
 # %% ../nbs/lib/cli.ipynb #f423864e
@@ -109,10 +116,19 @@ def build_parser() -> argparse.ArgumentParser:
         "--max-cost", type=float, metavar="USD", help="stop cleanly before the whole run costs more"
     )
     run.add_argument(
+        "--batch", action="store_true", help="use the provider's half-price batch API; repeat to collect"
+    )
+    run.add_argument(
         "--dry-run", action="store_true", help="estimate requests, tokens and cost; send nothing"
     )
     _data_flags(run)
     _model_flags(run)
+
+    figures = command(
+        "figures", "Draw both papers' tables and figures, from printed numbers and from your runs."
+    )
+    figures.add_argument("--runs", metavar="DIR", help="a folder of runs, such as outputs")
+    figures.add_argument("--out", metavar="DIR", help="where to write (default: figures)")
     return parser
 
 # %% ../nbs/lib/cli.ipynb #22be1450
@@ -129,9 +145,27 @@ def _report(notebook: str, given: dict[str, Any]) -> int:
     return 0 if result["complete"] else 1
 
 
+def _figures(given: dict[str, Any]) -> int:
+    out = Path(given.get("out") or folder("figures")).expanduser()
+    if "runs" in given and not any(Path(given["runs"]).expanduser().rglob("run.json")):
+        raise VexError(
+            f"There are no runs in {given['runs']}. Make one with vex-nb run, or leave --runs out."
+        )
+    with ThreadPoolExecutor(len(PAPERS)) as pool:
+        parameters = given | {"out": str(out)}
+        list(pool.map(lambda paper: execute(f"figures/{paper}", parameters, out / f".{paper}.ipynb"), PAPERS))
+    print(f"Tables and figures: {write_index(out)}")
+    for paper in PAPERS:
+        for suffix in ("ipynb", "json"):
+            (out / f".{paper}.{suffix}").unlink()
+    return 0
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run `vex-nb`, and return its exit status."""
     given = vars(build_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not end a run
     try:
         if url := given.get("base_url") or given.get("options", {}).get("base_url"):
             check_url(url)  # before papermill saves it
@@ -142,7 +176,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 f"{secret[0]} would be saved in the report. Keys come from environment variables only."
             )
         command = given.pop("command")
-        return _run(given) if command == "run" else _report(command, given)
+        return {"run": _run, "figures": _figures}.get(command, partial(_report, command))(given)
     except VexError as error:
         print(f"vex-nb: {error}", file=sys.stderr)
         return 1

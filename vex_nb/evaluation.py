@@ -136,7 +136,8 @@ class Plan:
             "conditions": list(self.conditions),
             "settings_sent": settings_sent(answers.distinct),
             "statuses": {status: int(counts.get(status, 0)) for status in STATUSES},
-            "usage": usage_of(self.model, answers.distinct) | {"sent": answers.sent},
+            "usage": usage_of(self.model, answers.distinct)
+            | {"sent": answers.sent, "passes": len(self.conditions)},
             "warnings": warnings_of(self.task, table, self.cases, answers.replies),
             "versions": versions(),
         }

@@ -101,4 +101,4 @@ def shipped(name: str) -> Path:
     import vex_nb
 
     package = Path(vex_nb.__file__).parent
-    return (package / "shipped" if (package / "shipped").is_dir() else package.parent) / name
+    return (package / "shipped" if (package / "shipped/nbs").is_dir() else package.parent) / name

@@ -48,6 +48,7 @@ class Parameters:
     out: str | None = None
     overwrite: bool = False
     max_cost: float | None = None
+    batch: bool | None = None
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Parameters":
@@ -73,7 +74,8 @@ class Parameters:
             "cache",
         )
         given = {
-            name: getattr(self, name) for name in (*names, "max_new_tokens", "context_length", "scoring")
+            name: getattr(self, name)
+            for name in (*names, "max_new_tokens", "context_length", "scoring", "batch")
         }
         return dict(self.options or {}) | {name: value for name, value in given.items() if value is not None}
 

@@ -33,7 +33,9 @@ def visible(reply: str) -> str:
 # %% ../nbs/lib/parsing.ipynb #223cc86a
 _DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】]{0,12}"""
 _LEAD = r"(?:answer|verdict|label|classification|conclusion|decision|assessment|prediction|result|rating)"
-_SUBJECT = r"(?:claim|statement|article|text|post|story|content|news|report|it|this|that)"
+_SUBJECT = (
+    r"(?:claim|statement|article|text|post|story|content|news|report|item|piece|below|above|it|this|that)"
+)
 _HEDGE = r"(?:(?:therefore|thus|clearly|indeed|definitely|probably|most|very|highly|likely|considered) ){0,3}"
 _TOPIC = r"(?: (?:to (?:be|contain) )?(?:dis|mis)information| news)?"
 

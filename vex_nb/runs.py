@@ -207,8 +207,8 @@ def load_runs(folder: PathLike) -> list[Run]:
     for path in sorted(Path(folder).expanduser().rglob("run.json")):
         try:
             run = load_run(path.parent)
-            if run.complete or run.info["id"] not in runs:
-                runs[run.info["id"]] = run
+            if run.complete or (run.name, run.info["id"]) not in runs:
+                runs[run.name, run.info["id"]] = run
         except VexError as error:
             log.warning(f"Left out: {error}")
     return sorted(runs.values(), key=lambda run: run.info["created"])

@@ -24,10 +24,10 @@ STATUSES = ("ok", "unparsed", "truncated", "refused", "error")
 FIELDS = ("claim", "context", "evidence", "article", "headline", "caption", "outlet")
 _FIELD = re.compile(r"\{(\w+)\}")
 
-# %% ../nbs/lib/tasks.ipynb #82eee0ed
+# %% ../nbs/lib/tasks.ipynb #73fb77b8
 LIVEFACT_TEMPLATE = """\
-Is the claim at the end real, fake or ambiguous? Judge it only by the background and the news headlines below. \
-It is real if the evidence supports it, fake if the evidence contradicts it, and ambiguous if the evidence is not \
+Classify the claim at the end as Real, Fake or Ambiguous. Judge it only by the background and the news headlines below. \
+It is Real if the evidence supports it, Fake if the evidence contradicts it, and Ambiguous if the evidence is not \
 enough to decide. Give only your verdict, written as [[Real]], [[Fake]] or [[Ambiguous]].
 
 Background: {context}

@@ -9,6 +9,7 @@ __all__ = ['DateReader', 'read_list', 'read_nested', 'read_label']
 import ast
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -111,7 +112,7 @@ _SYNONYMS = {
 
 def read_label(row: Row, column: str, allowed: Sequence[str], labels: Mapping[str, str] | None = None) -> str:
     """The row's label in lower case, or an empty string. `labels` maps the file's words to ours."""
-    word = row.text(column).lower()
+    word = unicodedata.normalize("NFKC", row.text(column)).lower().removesuffix(".")
     word = {str(theirs).lower(): ours.lower() for theirs, ours in (labels or {}).items()}.get(word, word)
     label = _SYNONYMS.get(word, word.removesuffix(" disinformation"))
     if word in _MISSING:

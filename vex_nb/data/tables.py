@@ -39,8 +39,8 @@ def as_text(value: Any) -> str:
         return str(int(value))
     text = str(value).strip()
     if not text.isascii():  # JSON can hold half a surrogate pair, which no file or model accepts
-        text = text.encode("utf-8", "replace").decode()
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        text = text.encode("utf-8", "replace").decode().replace("\xa0", " ")
+    return text.strip("\0").replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +152,9 @@ def _json_values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
                 try:
                     value, end = json.JSONDecoder(strict=False).raw_decode(rest, at)
                 except json.JSONDecodeError as error:
-                    cut = error.pos >= len(rest) - 6 or error.msg.startswith("Unterminated")
+                    cut = re.fullmatch(r"[\w\\.]{0,6}", rest[error.pos :]) or error.msg.startswith(
+                        "Unterminated"
+                    )
                     cause = (
                         "the file is cut off here. Get a complete copy" if cut else f"bad JSON ({error.msg})"
                     )

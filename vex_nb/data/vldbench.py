@@ -154,7 +154,7 @@ def load_vldbench(
     path = None if isinstance(source, pd.DataFrame) else locate(source)
     tables = _tables(path, notes) if path else []
     folder = image_folder(images, path and (path if path.is_file() else path / tables[0].name))
-    sources = tables or [source]
+    sources: list[Source] = [*tables] or [source]
     rows = [
         row for t in sources for row in read_rows(t, _COLUMNS, ["article_text"], notes, columns, encoding)
     ]

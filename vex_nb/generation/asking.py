@@ -18,9 +18,11 @@ import filelock
 
 from ..core import Stopped, VexError, digest, log
 from ..files import PathLike, write_failed
+from .batches import Batches, Store
 from .budget import Budget, Price, price_of, prompt_tokens
 from .cache import ReplyCache, request_key
 from .model import Model, Reply, Request, failed
+from .remote import Remote
 from ..images import BadImage, Picture
 from ..progress import Progress
 
@@ -48,6 +50,7 @@ class Job:
         self._images: dict[Picture, str] = {}
         self.keys = [self._key(request) for request in requests]
         self.requests = dict(zip(self.keys, requests, strict=True))
+        self.batches = Batches(model, self.cache.folder) if isinstance(model, Remote) else None
         self.cache.refresh()
 
     def _key(self, request: Request) -> str:
@@ -67,10 +70,11 @@ class Job:
 
     def estimate(self) -> dict[str, Any]:
         """Requests, tokens and cost still to come, without calling the model. An unknown cost is None."""
-        todo = [self.requests[key] for key in self.open_keys()]
+        waiting = self.batches.waiting() if self.batches else set()
+        todo = [self.requests[key] for key in self.open_keys() if key not in waiting]
         sent, most = sum(map(prompt_tokens, todo)), sum(0 if r.choices else r.max_new_tokens for r in todo)
         price = price_of(self.model) or (None if self.model.billed else Price())
-        batch = {"batch": getattr(self.model, "batch", False)}
+        batch = {"batch": self.model.batch}
         low, high = (
             price and price.of(Reply(prompt_tokens=sent, completion_tokens=n, sent=batch)) for n in (0, most)
         )
@@ -87,7 +91,7 @@ class Job:
                     self.cache.refresh()
                     self._send_all(budget)
             elif budget:
-                self._wave(budget)  # nothing to send, but a shared budget must know what this cost
+                self._wave(budget, set())  # nothing to send, but a shared budget must know what this cost
         except Stopped as error:
             stopped = error
         finally:
@@ -101,31 +105,61 @@ class Job:
         progress, lock = Progress(self.model.name, len(self.requests), stored), threading.Lock()
         last = time.monotonic()
 
-        def deliver(index: int, reply: Reply) -> None:
+        def store(key: str, reply: Reply) -> None:
             nonlocal last
             with lock:
                 before, last = last, time.monotonic()
                 reply = replace(reply, seconds=round(last - before, 4))
                 if reply.finish == "error":
-                    self.failures[wave[index]] = reply  # not stored, so the next run tries again
+                    self.failures[key] = reply  # not stored, so the next run tries again
                 else:
-                    self.cache.put(wave[index], reply)
-                self._sent += 1
+                    self.cache.put(key, reply)
+                self._sent += key in self.requests
                 progress.show(stored + self._sent)
 
-        while wave := self._wave(budget):
-            self.model.generate([self.requests[key] for key in wave], deliver)
-            if set(wave) & set(self.open_keys()):
-                raise VexError(f"{self.model.name} left some requests without a reply.")
+        if self.batches and (self.model.batch or self.batches.tickets()):
+            self._through_batches(self.batches, budget, store)
+        while wave := self._wave(budget, set()):
+            self._send(wave, store)
 
-    def _wave(self, budget: Budget | None) -> list[str]:
+    def _send(self, keys: Sequence[str], store: Store) -> None:
+        self.model.generate(
+            [self.requests[key] for key in keys], lambda index, reply: store(keys[index], reply)
+        )
+        if set(keys) & set(self.open_keys()):
+            raise VexError(f"{self.model.name} left some requests without a reply.")
+
+    def _through_batches(self, batches: Batches, budget: Budget | None, store: Store) -> None:
+        """Collect and submit until no request of this job is in a batch."""
+        probed = False
+        while True:
+            with _alone(self.cache.folder / "batches.lock"):
+                self.cache.refresh()
+                waiting = batches.collect(store) & set(self.open_keys())
+                if self.model.batch and (wave := self._wave(budget, waiting)):
+                    if (
+                        not probed
+                    ):  # one live request finds a bad key or a refused setting now, and not tomorrow
+                        self._send([wave.pop(0)], store)
+                        probed = True
+                    batches.submit({key: self.requests[key] for key in wave}, store)
+                    continue
+            if not waiting:
+                return
+            if not batches.model.wait:
+                raise Stopped(
+                    f"{len(waiting):,} requests are waiting in the provider's batch, which can take a day. "
+                    "Run the same command later to collect them, or add --set wait=yes."
+                )
+            time.sleep(60)
+
+    def _wave(self, budget: Budget | None, waiting: set[str]) -> list[str]:
         """The next requests: all of them, or as many as the budget covers at their worst."""
-        keys, price = self.open_keys(), budget and price_of(self.model)
+        keys, price = [key for key in self.open_keys() if key not in waiting], budget and price_of(self.model)
         if budget is None or (price is None and not self.model.billed):
             return keys
         if not price:
             raise VexError(f"A spending cap needs a price. Add [price {self.model.spec}] to settings.ini.")
-        batch = getattr(self.model, "batch", False)
         for key, request in self.requests.items():
             reply = self.cache.replies.get(key) or self.failures.get(key)
             if reply and (reply.finish != "error" or reply.prompt_tokens):
@@ -133,12 +167,15 @@ class Job:
                 budget.charges[self.cache.folder.name + key] = (
                     Budget.worst(request, price) if cost is None else cost
                 )
-        left, wave = budget.cap - budget.spent, []
+        left, wave = (
+            budget.cap - budget.spent - sum(Budget.worst(self.requests[k], price, True) for k in waiting),
+            [],
+        )
         for key in keys:
-            if (left := left - Budget.worst(self.requests[key], price, batch)) < 0:
+            if (left := left - Budget.worst(self.requests[key], price, self.model.batch)) < 0:
                 break
             wave.append(key)
-        if keys and not wave:
+        if keys and not wave and not waiting:
             raise Stopped(
                 f"Stopped at the spending cap of ${budget.cap:g}: ${budget.spent:.4f} spent, {len(keys):,} requests "
                 "to go. The replies are stored; run again with a higher cap (--max-cost) to go on."

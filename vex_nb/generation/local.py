@@ -107,12 +107,14 @@ class HFModel(Model):
     @cached_property
     def network(self) -> Any:
         network = self.load_base()
+        from vex_nb.generation.packing import pack_weights  # needs torch, which loading has checked for
+
         if self.checkpoint.base:
             tuned = need("peft", "local").PeftModel.from_pretrained(
                 network, self.checkpoint.name, **self.checkpoint.options
             )
             network = tuned.get_base_model() if self.quantize else tuned.merge_and_unload()
-        return network.eval()
+        return pack_weights(network.eval()) if self.device == "cpu" else network.eval()
 
     @cached_property
     def ends(self) -> list[int]:

@@ -72,6 +72,7 @@ class Model:
     billed = True  # False when it runs on this machine
     samples = True  # False when temperature and seed change nothing
     scores_labels = False
+    batch = False  # billed at the batch price
     thinking: bool | None = None
 
     def identity(self) -> dict[str, Any]:

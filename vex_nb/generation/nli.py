@@ -54,7 +54,9 @@ class NLIModel(Model):
             )
         loader = transformers.AutoModelForSequenceClassification
         network = pretrained(loader, self.checkpoint, dtype=self.dtype, device_map=self.device).eval()
-        return network, pretrained(transformers.AutoTokenizer, self.checkpoint), verdicts
+        from vex_nb.generation.packing import pack_weights  # needs torch, which loading has checked for
+
+        return pack_weights(network), pretrained(transformers.AutoTokenizer, self.checkpoint), verdicts
 
     def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
         if any("claim" not in request.parts for request in requests):

@@ -48,7 +48,7 @@ def check_url(url: str) -> str:
 
 # %% ../../nbs/lib/generation/remote.ipynb #ee1ef716
 class Remote(Model):
-    """A model behind an SDK. `extra` is added to every request's body."""
+    """A model behind an SDK. `extra` is added to every request's body. `batch` uses the batch API, and `wait` waits for it."""
 
     provider = default_url = ""
 
@@ -62,6 +62,8 @@ class Remote(Model):
         timeout: float = 600.0,
         thinking: bool | None = None,
         extra: Mapping[str, Any] | None = None,
+        batch: bool = False,
+        wait: bool = False,
     ) -> None:
         if not 1 <= concurrency <= 1024:
             raise VexError(f"concurrency must be from 1 to 1,024, not {concurrency}.")
@@ -77,7 +79,7 @@ class Remote(Model):
             raise VexError(
                 f'extra must be a JSON object, such as {{"reasoning_effort": "low"}}: {error}'
             ) from error
-        self.thinking = thinking
+        self.thinking, self.batch, self.wait = thinking, batch, wait
         self.refused: set[str] = set()
         self._lock = threading.Lock()
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PINK', 'SKY', 'GREY', 'PALETTE', 'MARKERS', 'colour', 'markers', 'canvas',
-           'footnote', 'signed']
+           'footnote', 'signed', 'label_points']
 
 # %% ../../nbs/lib/reporting/style.ipynb #dacb3e45
 import io
@@ -102,3 +102,33 @@ def footnote(figure: Any, text: str) -> None:
 def signed(offset: object) -> str:
     """An offset as people write it: -3, 0, +3."""
     return f"{int(str(offset)):+}".replace("+0", "0")
+
+# %% ../../nbs/lib/reporting/style.ipynb #b70b8f92
+def label_points(ax: Any, xs: Iterable[float], ys: Iterable[float], labels: Iterable[str]) -> None:
+    """Label points so that no label covers another, a point or a line. Call it when the axes are otherwise finished."""
+    from matplotlib.transforms import Bbox
+
+    ax.figure.draw_without_rendering()
+    points = list(zip(xs, ys, strict=True))
+    taken = [Bbox.from_bounds(x - 5, y - 5, 10, 10) for x, y in ax.transData.transform(points)]
+    for line in ax.lines:
+        path = ax.transData.transform_path(line.get_path()).interpolated(60)
+        taken += [Bbox.from_bounds(x - 1, y - 1, 2, 2) for x, y in path.vertices]
+    turns = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
+    for point, label in sorted(zip(points, labels, strict=True), key=lambda pair: -pair[0][1]):
+        text = ax.annotate(label, point, (0, 0), textcoords="offset points", fontsize=7.5, in_layout=False)
+        for reach, (dx, dy) in ((reach, turn) for reach in (6, 14, 24, 36, 52, 70) for turn in turns):
+            text.set(
+                position=(dx * reach, dy * reach),
+                ha=("center", "left", "right")[dx],
+                va=("center", "bottom", "top")[dy],
+            )
+            box = text.get_window_extent().padded(0.5)
+            if not box.count_overlaps(taken) and ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max):
+                break
+        taken.append(box)
+        if reach > 6:
+            line = {"arrowstyle": "-", "color": "#999999", "lw": 0.5, "shrinkA": 0, "shrinkB": 3}
+            ax.annotate(
+                "", point, text.get_position(), textcoords="offset points", arrowprops=line, in_layout=False
+            )

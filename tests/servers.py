@@ -127,6 +127,7 @@ class ModelServer(Loopback):
         provider = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}.get(
             re.sub(r"\?.*", "", path)
         )
+        self.headers = headers
         return self.answer(provider, json.loads(raw)) if provider else error(404, "No such path")
 
 

@@ -7,14 +7,18 @@ __all__ = ['Dataset', 'Evidence', 'Item', 'Model', 'Reply', 'Request', 'Run', 'S
            'demo_livefact', 'demo_vldbench', 'estimate', 'evaluate', 'future_evidence', 'get_model', 'get_task',
            'load_claims', 'load_livefact', 'load_run', 'load_runs', 'load_vldbench', 'save_livefact', 'score',
            'slice_evidence', 'audit', 'browse', 'calibration', 'compare', 'coverage', 'leaderboard', 'printed',
-           'score_slices', 'shortcuts']
+           'score_slices', 'shortcuts', 'Perturbation', 'contamination', 'instruction_tuning', 'leaks', 'load_fakeddit',
+           'preview', 'robustness', 'scorecard', 'shift_entities', 'split_articles', 'ssa']
 
 # %% ../nbs/lib/api.ipynb #cfb062a5
 from .browser import browse
+from .conditions import preview
 from .core import VERSION, Stopped, VexError
 from .data.claims import load_claims
 from .data.demo import demo_livefact, demo_vldbench
+from .data.fakeddit import load_fakeddit
 from .data.livefact import load_livefact, save_livefact
+from .data.splits import leaks, split_articles
 from .data.vldbench import load_vldbench
 from .evaluation import estimate, evaluate
 from .evidence import future_evidence, slice_evidence
@@ -23,13 +27,18 @@ from .generation.specs import get_model
 from .items import Dataset, Evidence, Item
 from .metrics.calibration import calibration, coverage
 from .metrics.comparisons import compare, leaderboard
+from .metrics.risk import scorecard
+from .metrics.robustness import robustness, ssa
 from .metrics.scores import confusion, score
 from .metrics.shortcuts import shortcuts
 from .metrics.slices import score_slices
+from .perturbation.entities import shift_entities
+from .perturbation.transforms import Perturbation
 from .reporting.audit import audit
 from .reporting.published import printed
 from .runs import Run, load_run, load_runs
 from .tasks import Task, get_task
+from .tuning.experiments import contamination, instruction_tuning
 
 __version__ = VERSION
 _all_ = [
@@ -68,4 +77,15 @@ _all_ = [
     printed,
     score_slices,
     shortcuts,
+    Perturbation,
+    contamination,
+    instruction_tuning,
+    leaks,
+    load_fakeddit,
+    preview,
+    robustness,
+    scorecard,
+    shift_entities,
+    split_articles,
+    ssa,
 ]

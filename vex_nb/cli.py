@@ -91,6 +91,18 @@ def _model_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="any other option of the model or the task",
     )
+    add(
+        "--perturb",
+        action="append",
+        metavar="NAME",
+        help="a condition beside clean, such as blur or blur@2; may be repeated",
+    )
+    add(
+        "--shifter",
+        metavar="SPEC",
+        help="for entity shift: a ner: model, a chat model, or the folder of an earlier shift",
+    )
+    add("--max-cost", type=float, metavar="USD", help="stop cleanly before the whole run costs more")
     add("--cache", metavar="DIR", help="where replies are stored")
     add("--out", metavar="DIR", help="the run's folder (default: a new one under outputs/)")
     add("--overwrite", action="store_true", help="replace a different run in that folder")
@@ -107,22 +119,55 @@ def build_parser() -> argparse.ArgumentParser:
 
     command("demo", "Compare two small models and the baselines on the demo data.")
 
-    run = command("run", "Evaluate a model on a task, and write a report.")
-    run.add_argument("task", choices=TASKS)
-    run.add_argument(
-        "--perturb", action="append", metavar="NAME", help="a condition beside clean; may be repeated"
-    )
-    run.add_argument(
-        "--max-cost", type=float, metavar="USD", help="stop cleanly before the whole run costs more"
-    )
+    def evaluating(name: str, about: str, tasks: Sequence[str] = ()) -> argparse.ArgumentParser:
+        parser = command(name, about)
+        if tasks:
+            parser.add_argument("task", choices=tasks)
+        _data_flags(parser)
+        _model_flags(parser)
+        return parser
+
+    run = evaluating("run", "Evaluate a model on a task, and write a report.", list(TASKS))
     run.add_argument(
         "--batch", action="store_true", help="use the provider's half-price batch API; repeat to collect"
     )
     run.add_argument(
         "--dry-run", action="store_true", help="estimate requests, tokens and cost; send nothing"
     )
-    _data_flags(run)
-    _model_flags(run)
+
+    robustness = evaluating(
+        "robustness", "Evaluate a model under every perturbation that fits the task.", list(TASKS)
+    )
+    robustness.add_argument(
+        "--curve", action="store_true", help="also run each perturbation at three strengths"
+    )
+    evaluating(
+        "shift", "Evaluate a model on LiveFact with and without entity shift, and give its SSA factor."
+    )
+    tuning = evaluating(
+        "finetune",
+        "Tune a model on articles, and compare it with zero-shot.",
+        ["vldbench-text", "vldbench-multimodal"],
+    )
+    tuning.add_argument(
+        "--split", choices=["time", "outlet"], help="in time order within outlets (default), or by outlet"
+    )
+    leak = evaluating(
+        "contamination", "Train a model on LiveFact's answers, and see whether entity shift detects it."
+    )
+    leak.add_argument(
+        "--alpaca", metavar="FILE", help="the rest of the training mix (default: generated exercises)"
+    )
+    leak.add_argument("--share", type=float, help="the benchmark's share of the mix (default 0.3)")
+    away = evaluating("out-of-domain", "Evaluate a model on Fakeddit, beside its run on VLDBench.")
+    away.add_argument("--in-domain", metavar="DIR", help="the folder of that run")
+
+    card = command("scorecard", "Write the risk scorecard of a run on articles.")
+    card.add_argument("run", metavar="DIR", help="the run's folder")
+    card.add_argument(
+        "--domain", action=_Pairs, dest="domains", metavar="NAME=CATEGORY;CATEGORY", help="define a domain"
+    )
+    card.add_argument("--ratings", metavar="FILE", help="people's ratings of the rationales")
 
     figures = command(
         "figures", "Draw both papers' tables and figures, from printed numbers and from your runs."
@@ -134,7 +179,7 @@ def build_parser() -> argparse.ArgumentParser:
 # %% ../nbs/lib/cli.ipynb #22be1450
 def _run(given: dict[str, Any]) -> int:
     if given.pop("dry_run", False):
-        print(describe_estimate(Parameters.of(given).plan().job.estimate()))
+        print(describe_estimate(Parameters.of(given).plan(dry=True).job.estimate()))
         return 0
     return _report("evaluate", given)
 
@@ -176,7 +221,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 f"{secret[0]} would be saved in the report. Keys come from environment variables only."
             )
         command = given.pop("command")
-        return {"run": _run, "figures": _figures}.get(command, partial(_report, command))(given)
+        return {"run": _run, "figures": _figures}.get(command, partial(_report, command.replace("-", "_")))(
+            given
+        )
     except VexError as error:
         print(f"vex-nb: {error}", file=sys.stderr)
         return 1

@@ -79,7 +79,12 @@ def read_stored(path: PathLike, newest: int) -> dict[str, Any]:
 # %% ../nbs/lib/files.ipynb #f8fd2c14
 def _inert(cell: object) -> object:
     risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell)
-    return f"'{cell}" if risky and not re.fullmatch(r"[-+]?[\d.,]*%?", str(cell)) else cell
+    return (
+        f"'{cell}"
+        if risky
+        and not re.fullmatch(r"[-+]?[\d.,]*%?( ± [\d.]+| to [-+\d.]+| \([-+\d.]+ to [-+\d.]+\))?", str(cell))
+        else cell
+    )
 
 
 def write_csv(path: PathLike, frame: pd.DataFrame) -> None:

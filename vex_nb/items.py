@@ -60,6 +60,9 @@ class Dataset:
     name: str = ""
     labelled_by: str = "not stated"
     notes: tuple[str, ...] = ()
+    origin: tuple[Item, ...] = field(
+        default=(), compare=False
+    )  # the items as loaded, if these are derived from them
 
     def __len__(self) -> int:
         return len(self.items)
@@ -72,7 +75,7 @@ class Dataset:
 
     def with_items(self, items: Iterable[Item]) -> "Dataset":
         """The same data set with other items."""
-        return replace(self, items=tuple(items))
+        return replace(self, items=tuple(items), origin=self.origin or self.items)
 
     def head(self, n: int) -> "Dataset":
         """The first `n` claims (at every offset) or articles."""

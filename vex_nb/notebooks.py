@@ -99,6 +99,10 @@ def execute(name: str, parameters: Mapping[str, Any], output: Path, quiet: bool 
     known = papermill.inspect_notebook(str(source))
     if not known:
         raise VexError(f"{source} has no cell tagged 'parameters'.")
+    if "options" in known:  # a notebook names its main parameters, and the rest travel in `options`
+        rest = {key: value for key, value in parameters.items() if key not in known}
+        parameters = {key: value for key, value in parameters.items() if key in known}
+        parameters = parameters | ({"options": rest | parameters.get("options", {})} if rest else {})
     if strange := [key for key in parameters if key not in known]:
         raise unknown(f"parameter of {name}", strange[0], known)
     result: dict[str, Any] = {}
@@ -143,7 +147,7 @@ def execute_run(name: str, parameters: Mapping[str, Any], quiet: bool = False) -
     keep = False
     try:
         result = execute(f"runs/{name}", parameters, scratch, quiet)
-        report = Path(result["folder"], "report.ipynb")
+        report = Path(result["folder"], f"{result.get('report', 'report')}.ipynb")
         write_text(report, scratch.read_text(encoding="utf-8"))
         return result | {"report": write_html(report, f"vex_nb {name}")}
     except VexError as error:

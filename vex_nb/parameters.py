@@ -9,12 +9,15 @@ __all__ = ['Parameters']
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from .core import VexError, digest
 from .data.loading import load_data
 from .evaluation import Plan
+from .files import slug
 from .items import Dataset
-from .settings import typed
+from .settings import folder, typed
 from .tasks import get_task
 
 # %% ../nbs/lib/parameters.ipynb #093f57ae
@@ -49,11 +52,23 @@ class Parameters:
     overwrite: bool = False
     max_cost: float | None = None
     batch: bool | None = None
+    shifter: str | None = None
+    curve: bool = False
+    split: str = "time"
+    alpaca: str | None = None
+    share: float = 0.3
+    in_domain: str | None = None
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Parameters":
-        """Pick the parameters out of `values`, such as a notebook's `globals()`."""
-        given = {name: values[name] for name in inspect.signature(cls).parameters if name in values}
+        """Pick the parameters out of `values`, such as a notebook's `globals()`, and out of its `options`."""
+        names, options = inspect.signature(cls).parameters, values.get("options") or {}
+        if not isinstance(options, Mapping):
+            raise VexError(
+                "options must be a mapping. With papermill, give it as YAML: -y 'options: {dtype: float32}'."
+            )
+        given = {name: value for name, value in (*values.items(), *options.items()) if name in names}
+        given["options"] = {name: value for name, value in options.items() if name not in names}
         return cls(**typed(cls, given, "Parameters"))
 
     def load(self) -> Dataset:
@@ -75,9 +90,28 @@ class Parameters:
         )
         given = {
             name: getattr(self, name)
-            for name in (*names, "max_new_tokens", "context_length", "scoring", "batch")
+            for name in (
+                *names,
+                "max_new_tokens",
+                "context_length",
+                "scoring",
+                "batch",
+                "shifter",
+                "max_cost",
+            )
         }
         return dict(self.options or {}) | {name: value for name, value in given.items() if value is not None}
 
-    def plan(self) -> Plan:
-        return Plan(self.model, self.load(), self.task, **self.settings())
+    def plan(self, dry: bool = False) -> Plan:
+        return Plan(self.model, self.load(), self.task, dry=dry, **self.settings())
+
+    def experiment(self, name: str) -> tuple[Dataset, dict[str, Any], Path]:
+        """The data, options and folder for a tuning experiment."""
+        data, settings = self.load(), self.settings()
+        data = data.head(settings.pop("limit")) if "limit" in settings else data
+        mark = digest(self.task, data.fingerprint(), settings, self.split, self.alpaca, self.share)[:8]
+        return (
+            data,
+            settings,
+            Path(self.out or folder("outputs") / name / f"{slug(self.model.split('/')[-1])}-{mark}"),
+        )

@@ -65,7 +65,6 @@ def predictions_table(task: Task, cases: Sequence[Case], replies: Sequence[Reply
             }
             | {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.completion_tokens}
             | {"outlet": item.outlet, "categories": "; ".join(item.categories), "date": item.date}
-            | {"changed": item.meta.get("changed", 0.0)}
             | {f"p_{choice.strip('[]').lower()}": p for choice, p in (reply.probabilities or {}).items()}
         )
     names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)

@@ -117,7 +117,7 @@ class Run:
         """Write the run's folder, and return the run with that folder."""
         folder = Path(folder).expanduser()
         check_folder(folder, self.info["id"], overwrite)
-        items = pd.DataFrame(_record(item) for item in self.data)
+        items = pd.DataFrame([_record(item) for item in self.data], dtype=object)
         write_json(folder / "run.json", self.info | {"saved": False})  # the folder is ours, but not yet whole
         for name in ("report.ipynb", "report.html"):
             (folder / name).unlink(missing_ok=True)
@@ -151,11 +151,13 @@ def _write(path: Path, frame: pd.DataFrame) -> None:
     for index, (name, kind) in enumerate(samples.items()):
         if frame[name].dtype == object:
             schema = schema.set(index, pa.field(name, kind))
+    texts = [name for name, kind in samples.items() if frame[name].dtype == object and kind == pa.string()]
     with replacing(path) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
         for start in range(0, len(frame), 4096):
-            writer.write_table(
-                pa.Table.from_pandas(frame.iloc[start : start + 4096], schema, preserve_index=False)
-            )
+            piece = frame.iloc[start : start + 4096]
+            # Arrow would make Python keep a UTF-8 copy inside every string that it converts.
+            encoded = {name: piece[name].map(str.encode, na_action="ignore") for name in texts}
+            writer.write_table(pa.Table.from_pandas(piece.assign(**encoded), schema, preserve_index=False))
 
 
 def _read(path: Path) -> Any:

@@ -97,6 +97,7 @@ class Task:
     context_length: int | None = None
     image_size: int = 448
     seeds: Sequence[int] = (0,)
+    sample: int | None = None  # for each seed, this many items, half of each label
     scoring: bool = False  # compare the labels' probabilities, and generate nothing
     rationale: bool = True  # when False, a local model stops after an opening verdict
     parser: Callable[[str, Sequence[str], str], tuple[str | None, bool]] = parse_verdict
@@ -188,6 +189,7 @@ TASKS = {
         Task("livefact", "livefact", CLAIM_LABELS, "cls", LIVEFACT_TEMPLATE, rationale=False),
         _TEXT,
         _MULTIMODAL,
+        replace(_MULTIMODAL, name="fakeddit", kind="fakeddit", image_size=512, sample=1000),
     )
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core import VexError
 from .demo import demo_livefact, demo_vldbench
+from .fakeddit import demo_fakeddit, load_fakeddit
 from .livefact import is_release, load_livefact
 from .sources import locate
 from .vldbench import load_vldbench
@@ -45,6 +46,10 @@ def load_data(
     )
     if unusable := unusable | ({"offsets"} if offsets and kind != "livefact" else set()):
         raise VexError(f"{min(unusable)} does not apply to {'the demo' if data is None else kind} data.")
+    if kind == "fakeddit":
+        if strange := set(options) & {"labels", "day_first"}:
+            raise VexError(f"{min(strange)} does not apply to Fakeddit.")
+        return demo_fakeddit() if data is None else load_fakeddit(data, **options)
     if kind != "livefact":
         return demo_vldbench() if data is None else load_vldbench(data, **options)
     if data is not None and offsets and not is_release(locate(data)):

@@ -18,7 +18,7 @@ _FINISH = {"max_tokens": "length", "model_context_window_exceeded": "length", "r
 class AnthropicModel(Remote):
     """A model behind the Messages API."""
 
-    provider, default_url = "anthropic", "https://api.anthropic.com"
+    provider, default_url, path = "anthropic", "https://api.anthropic.com", "/v1/messages"
 
     def connect(self, sdk: Any, **options: Any) -> Any:
         return sdk.Anthropic(**options)
@@ -44,12 +44,6 @@ class AnthropicModel(Remote):
                 {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
             )
         return blocks
-
-    def post(self, client: Any, body: Body) -> Any:
-        create = client.messages.with_raw_response.create
-        return create(
-            model=self.model, messages=[], max_tokens=body["max_tokens"], extra_body=body
-        ).http_response
 
     def read(self, answer: Body) -> Reply:
         usage = answer.get("usage") or {}

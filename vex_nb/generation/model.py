@@ -78,6 +78,10 @@ class Model:
     def identity(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def about(self) -> dict[str, Any]:
+        """Anything more that a run should record."""
+        return {}
+
     def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
         """Call `deliver(index, reply)` once for each request."""
         raise NotImplementedError

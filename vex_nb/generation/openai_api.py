@@ -17,7 +17,8 @@ from .remote import Body, Remote, redact
 class OpenAIModel(Remote):
     """A model behind the chat completions API."""
 
-    provider, default_url = "openai", "https://api.openai.com/v1"
+    provider, default_url, path = "openai", "https://api.openai.com/v1", "/chat/completions"
+    options = {"security": {"bearer_auth": True}}  # the API key, and never an admin key
 
     def connect(self, sdk: Any, **options: Any) -> Any:
         return sdk.OpenAI(**options)
@@ -39,11 +40,6 @@ class OpenAIModel(Remote):
             return prompt
         url = "data:image/png;base64," + base64.b64encode(request.image.png(request.image_size)).decode()
         return [{"type": "text", "text": prompt}, {"type": "image_url", "image_url": {"url": url}}]
-
-    def post(self, client: Any, body: Body) -> Any:
-        return client.chat.completions.with_raw_response.create(
-            model=self.model, messages=[], extra_body=body
-        )
 
     def read(self, answer: Body) -> Reply:
         if not answer.get("choices"):

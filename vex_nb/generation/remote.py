@@ -11,6 +11,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -50,7 +51,8 @@ def check_url(url: str) -> str:
 class Remote(Model):
     """A model behind an SDK. `extra` is added to every request's body. `batch` uses the batch API, and `wait` waits for it."""
 
-    provider = default_url = ""
+    provider = default_url = path = ""
+    options: Mapping[str, Any] = {}  # for the SDK's `post`
 
     def __init__(
         self,
@@ -96,15 +98,12 @@ class Remote(Model):
     def content(self, request: Request, prompt: str) -> Any:
         raise NotImplementedError
 
-    def post(self, client: Any, body: Body) -> Any:
-        raise NotImplementedError
-
     def read(self, answer: Body) -> Reply:
         raise NotImplementedError
 
     def client(self) -> Any:
         """An SDK client that leaves retrying to us."""
-        self.sdk = need(self.provider, "api")
+        self.sdk, self.http = need(self.provider, "api"), need("httpx2", "api")
         key = os.environ.get(self.key_variable, "").strip()
         if not key and self.base_url == self.default_url:
             raise Stopped(
@@ -134,8 +133,21 @@ class Remote(Model):
 
     def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
         groups = [(hash(r.prompt[: r.shared]) if r.shared else -1 - i) for i, r in enumerate(requests)]
-        with self.client() as client:
-            send = lambda index: self.send(client, requests[index])  # noqa: E731
+        with self.client() as client, ExitStack() as connections:
+            mine, tls = threading.local(), self.http.create_ssl_context()
+
+            lean = {
+                name: self.sdk.Omit() for name in client.platform_headers()
+            }  # optional, and slow to check each time
+
+            def send(index: int) -> Reply:
+                if not hasattr(
+                    mine, "client"
+                ):  # a shared pool would look over every connection for each request
+                    pool = connections.enter_context(self.sdk.DefaultHttpxClient(verify=tls))
+                    mine.client = client.copy(http_client=pool, default_headers=lean)
+                return self.send(mine.client, requests[index])
+
             Dispatcher(send, groups, self.concurrency, self.retries, self.backoff).run(deliver)
 
     def send(self, client: Any, request: Request) -> Reply:
@@ -146,7 +158,17 @@ class Remote(Model):
             except VexError as error:
                 return failed(error)
             try:
-                return self.finish(json.loads(self.post(client, body).content), blank)
+                return self.finish(
+                    json.loads(
+                        client.post(
+                            self.base_url + self.path,
+                            body=body,
+                            cast_to=self.http.Response,
+                            options=self.options,
+                        ).content
+                    ),
+                    blank,
+                )
             except self.sdk.APIStatusError as error:
                 said = redact(error.response.text)
                 if error.status_code in (400, 422) and self.learn(said, body):

@@ -88,7 +88,7 @@ def _condition(rows: pd.DataFrame, resampler: Resampler) -> Iterator[dict[str, A
         if (offset, gold) not in tallies:
             part = parts[offset, gold] if gold else rows if offset is None else parts[offset, "inf"]
             tallies[offset, gold] = (
-                part["item_id"].nunique(),
+                part.groupby("seed")["item_id"].nunique().max(),
                 part["event_id"].nunique(),
                 dict(part["status"].value_counts()),
             )

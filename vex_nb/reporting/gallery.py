@@ -49,7 +49,10 @@ class Gallery:
         source: str = "",
         beside: bool = False,
     ) -> None:
-        """Draw an item. A stored table of this name is the default for `published`; `source` says where others are from."""
+        """Draw an item. A stored table of this name is the default for `published`; `source` says where others are from.
+
+        An empty `published` frame stands for an illustration, and `source` is then its whole caption.
+        """
         from IPython.display import HTML, display
 
         if published is None and name in table_names(self.paper):
@@ -62,7 +65,7 @@ class Gallery:
             caption = (
                 f"{origin} the {paper} paper ({source.removeprefix('derived: ')}); not measured by vex_nb."
             )
-            jobs.append(("published", name, published, caption))
+            jobs.append(("published", name, published, caption if len(published) else source))
         measured = pd.DataFrame(measure(self.study) if measure and self.study else [])
         for stale in (
             self.out / "runs" / self.paper / f"{name}{end}" for end in ("", "_beside") if self.study

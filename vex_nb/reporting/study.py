@@ -35,7 +35,13 @@ def _merged(runs: Sequence[Run]) -> Run:
         seen = list(dict.fromkeys([*seen, *other.info["conditions"]]))
     predictions = pd.concat(tables, ignore_index=True) if older else run.predictions
     statuses = run.info["statuses"] | {"error": int((predictions["status"] == "error").sum())}
-    return Run(predictions, run.info | {"conditions": seen, "statuses": statuses}, run.folder, run._data)
+    changes = {name: change for each in (*older, run) for name, change in each.info["changes"].items()}
+    return Run(
+        predictions,
+        run.info | {"conditions": seen, "statuses": statuses, "changes": changes},
+        run.folder,
+        run._data,
+    )
 
 
 def _difference(run: Run, namesakes: Sequence[Run]) -> str:
@@ -98,7 +104,7 @@ class Study:
 Cells = Iterator[dict[str, Any]]
 
 
-def cells_of(run: Run, row: str | None = None, **quantities: Any) -> Cells:
+def cells_of(run: Run, row: str | None = None, /, **quantities: Any) -> Cells:
     """Cells in the run's section. Text and whole numbers are shown as they are; a scores row becomes percent."""
     for quantity, given in quantities.items():
         cell = {"section": run.info["section"], "row": row or run.name, "quantity": quantity}

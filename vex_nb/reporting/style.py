@@ -6,8 +6,9 @@
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PINK', 'SKY', 'GREY', 'PALETTE', 'MARKERS', 'colour', 'markers', 'canvas',
            'footnote', 'signed', 'label_points']
 
-# %% ../../nbs/lib/reporting/style.ipynb #dacb3e45
+# %% ../../nbs/lib/reporting/style.ipynb #178922d2
 import io
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -45,11 +46,18 @@ _FAMILIES |= {
     "intern": "#332288",
     "glm": "#999933",
 }
+_FAMILIES |= {
+    "smolvlm": "#882255",
+    "smol": "#44AA99",
+    "bart": "#332288",
+    "claude": "#882255",
+    "gemma": "#999933",
+}
 
 # %% ../../nbs/lib/reporting/style.ipynb #953591eb
 def colour(model: str) -> str:
     """The model's colour, the same in every plot."""
-    name = model.lower().rpartition(":")[2]
+    name = re.split(r" [\[(]|\n", model.lower())[0].rpartition(":")[2]
     found = [
         (name.index(family), rank, c) for rank, (family, c) in enumerate(_FAMILIES.items()) if family in name
     ]

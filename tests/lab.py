@@ -64,3 +64,16 @@ def notebook_page(code):
         finally:
             server.terminate()
             server.communicate()
+
+
+def restart_and_run(page):
+    """Restart the kernel, clear the old output, and run the notebook again."""
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+    page.get_by_text(re.compile(r"\| Idle")).wait_for()
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
+def shoot(page, name):
+    if folder := os.environ.get("VEX_NB_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png")

@@ -1,7 +1,5 @@
-import os
-
 import pandas as pd
-from lab import needs_browser, notebook_page
+from lab import needs_browser, notebook_page, shoot
 from playwright.sync_api import expect
 
 import vex_nb as vx
@@ -52,8 +50,3 @@ def test_in_jupyterlab():
         expect(page.get_by_text("<b id=injected>$x$</b>")).to_be_visible()
         assert page.locator("#injected").count() == 0
         shoot(page, "claim")
-
-
-def shoot(page, name):
-    if folder := os.environ.get("VEX_NB_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png")

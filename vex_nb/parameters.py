@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Parameters']
 
-# %% ../nbs/lib/parameters.ipynb #5c38a803
+# %% ../nbs/lib/parameters.ipynb #c4f66cb2
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,10 @@ from .items import Dataset
 from .settings import folder, typed
 from .tasks import get_task
 
-# %% ../nbs/lib/parameters.ipynb #093f57ae
+_LOADING = tuple(inspect.signature(load_data).parameters)[1:]
+_OWN = ("task", "model", "options", "out", "overwrite", "curve", "split", "alpaca", "share", "in_domain")
+
+# %% ../nbs/lib/parameters.ipynb #c9a11ab5
 @dataclass(frozen=True)
 class Parameters:
     """What a run notebook is told. The names are those of the command's flags."""
@@ -71,47 +74,25 @@ class Parameters:
         given["options"] = {name: value for name, value in options.items() if name not in names}
         return cls(**typed(cls, given, "Parameters"))
 
+    def loading(self) -> dict[str, Any]:
+        """The arguments of `load_data`."""
+        return {"kind": get_task(self.task).kind} | {name: getattr(self, name) for name in _LOADING}
+
     def load(self) -> Dataset:
-        names = list(inspect.signature(load_data).parameters)[1:]
-        return load_data(get_task(self.task).kind, **{name: getattr(self, name) for name in names})
+        return load_data(**self.loading())
 
     def settings(self) -> dict[str, Any]:
         """The options for `evaluate` that were given."""
-        names = (
-            "limit",
-            "seed",
-            "perturb",
-            "name",
-            "base_url",
-            "concurrency",
-            "quantize",
-            "template",
-            "cache",
-        )
-        given = {
-            name: getattr(self, name)
-            for name in (
-                *names,
-                "max_new_tokens",
-                "context_length",
-                "scoring",
-                "batch",
-                "shifter",
-                "max_cost",
-            )
-        }
+        given = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _OWN + _LOADING}
         return dict(self.options or {}) | {name: value for name, value in given.items() if value is not None}
 
-    def plan(self, dry: bool = False) -> Plan:
-        return Plan(self.model, self.load(), self.task, dry=dry, **self.settings())
+    def plan(self, dry: bool = False, shard: Sequence[int] = (0, 1)) -> Plan:
+        return Plan(self.model, self.load(), self.task, dry=dry, shard=shard, **self.settings())
 
     def experiment(self, name: str) -> tuple[Dataset, dict[str, Any], Path]:
         """The data, options and folder for a tuning experiment."""
         data, settings = self.load(), self.settings()
         data = data.head(settings.pop("limit")) if "limit" in settings else data
         mark = digest(self.task, data.fingerprint(), settings, self.split, self.alpaca, self.share)[:8]
-        return (
-            data,
-            settings,
-            Path(self.out or folder("outputs") / name / f"{slug(self.model.split('/')[-1])}-{mark}"),
-        )
+        home = self.out or folder("outputs") / name / f"{slug(self.model.split('/')[-1])}-{mark}"
+        return data, settings, Path(home)

@@ -127,7 +127,7 @@ class Run:
         write_json(folder / "run.json", self.info)
         return Run(self.predictions, self.info, folder, self.data)
 
-# %% ../nbs/lib/runs.ipynb #fb523e0f
+# %% ../nbs/lib/runs.ipynb #fdf4acad
 def check_folder(folder: Path, run_id: str, overwrite: bool = False) -> None:
     """Refuse a folder that holds a different run."""
     if folder.exists() and not folder.is_dir():
@@ -201,12 +201,13 @@ def load_run(folder: PathLike) -> Run:
     return Run(_read(folder / "predictions.parquet").to_pandas(), info, folder)
 
 
-def load_runs(folder: PathLike) -> list[Run]:
-    """Every run at or below `folder`, oldest first. One that cannot be opened is reported and left out."""
-    if not Path(folder).expanduser().is_dir():
-        raise VexError(f"There is no folder {folder}.")
+def load_runs(*folders: PathLike) -> list[Run]:
+    """Every run at or below `folders`, oldest first. One that cannot be opened is reported and left out."""
+    for folder in folders:
+        if not Path(folder).expanduser().is_dir():
+            raise VexError(f"There is no folder {folder}.")
     runs = {}
-    for path in sorted(Path(folder).expanduser().rglob("run.json")):
+    for path in sorted(path for folder in folders for path in Path(folder).expanduser().rglob("run.json")):
         try:
             run = load_run(path.parent)
             if run.complete or (run.name, run.info["id"]) not in runs:

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Sections', 'settings_file', 'sections', 'folder', 'typed']
 
-# %% ../nbs/lib/settings.ipynb #0388a714
+# %% ../nbs/lib/settings.ipynb #79cd353a
 import configparser
 import inspect
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -68,7 +69,7 @@ def folder(name: str) -> Path:
     given = _read(shipped("settings.ini"))["folders"] | sections("folders")[""]
     return (path.parent if path else Path.cwd()) / Path(given[name]).expanduser()
 
-# %% ../nbs/lib/settings.ipynb #04c1ab48
+# %% ../nbs/lib/settings.ipynb #5eb51930
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True} | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -76,7 +77,9 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True} | dict.fromkeys(
 
 def _convert(value: Any, kind: Any) -> Any:
     options = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
-    if type(None) in options and (value is None or (isinstance(value, str) and value in ("", "None"))):
+    if type(None) in options and (
+        value is None or (isinstance(value, str) and value.lower() in ("", "none"))
+    ):
         return None
     kind = options[0]
     if typing.get_args(kind) and len(typing.get_args(kind)) == 1:  # a sequence
@@ -84,6 +87,9 @@ def _convert(value: Any, kind: Any) -> Any:
             value = [part.strip(" '\"") for part in value.strip("[]() \n").replace("\n", ",").split(",")]
         parts = value if isinstance(value, list | tuple | range) else [value]
         return [_convert(part, typing.get_args(kind)[0]) for part in parts if part != ""]
+    if kind == Mapping[str, str] and isinstance(value, str):  # a=b, c=d
+        pairs = (pair.split("=", 1) for pair in re.split(r"[,\n]", value) if pair.strip())
+        return {name.strip(): meaning.strip() for name, meaning in pairs}
     if kind is bool:
         return _BOOLEANS[str(value).strip().lower()]
     if kind in (int, float):
@@ -96,8 +102,11 @@ def _convert(value: Any, kind: Any) -> Any:
 def typed(function: Callable[..., Any], values: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Check the names in `values` against `function`'s parameters, and convert them to the annotated types."""
     parameters = inspect.signature(function).parameters
-    converted = {}
+    converted, takes_any = {}, any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for name, value in values.items():
+        if name not in parameters and takes_any:  # whoever gets it in the end checks it
+            converted[name] = value
+            continue
         if name not in parameters:
             raise VexError(f"{where}: {unknown('setting', name, parameters)}")
         kind = parameters[name].annotation

@@ -211,7 +211,7 @@ def _records(source: Source, names: Mapping[str, str], notes: Notes, encoding: s
         return _json(path, encoding)
     return _csv(path, encoding, names, notes)
 
-# %% ../../nbs/lib/data/tables.ipynb #7bd9f7be
+# %% ../../nbs/lib/data/tables.ipynb #d1a366a8
 def read_rows(
     source: Source,
     known: Mapping[str, Sequence[str]],
@@ -219,8 +219,9 @@ def read_rows(
     notes: Notes,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    others: bool = False,
 ) -> Iterator[Row]:
-    """The rows of a file or frame, under the names in `known`. `columns` maps those names to the file's."""
+    """The rows of a file or frame, under the names in `known`, which `columns` maps to the file's. `others` keeps the rest."""
     columns = columns or {}
     if strange := [name for name in columns if name not in known]:
         raise VexError(f"{unknown('column', strange[0], known)} A mapping reads our name = your column.")
@@ -238,7 +239,8 @@ def read_rows(
                         f"{where}: no column {columns.get(missing[0], missing[0])!r} among {list(header)[:30]}. "
                         f"Name yours with columns={{'{missing[0]}': ...}} or --column {missing[0]}=NAME."
                     )
-            yield Row(where, {name: record[column] for name, column in plans[header].items()})
+            cells = {name: record[column] for name, column in plans[header].items()}
+            yield Row(where, {**record, **cells} if others else cells)
     except OSError as error:
         raise VexError(f"Cannot read {label}: {error.strerror or error}.") from error
     except RecursionError as error:

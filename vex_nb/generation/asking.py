@@ -26,7 +26,7 @@ from .remote import Remote
 from ..images import BadImage, Picture
 from ..progress import Progress
 
-# %% ../../nbs/lib/generation/asking.ipynb #f6443dce
+# %% ../../nbs/lib/generation/asking.ipynb #52f93543
 @dataclass
 class Answers:
     """The replies to a job, in the order of its requests."""
@@ -41,10 +41,7 @@ class Job:
     """A list of requests for one model."""
 
     def __init__(self, model: Model, requests: Sequence[Request], cache: PathLike | None = None) -> None:
-        if not model.scores_labels and any(request.choices for request in requests):
-            raise VexError(
-                f"{model.name} cannot score labels. Use an hf: or nli: model, or leave scoring off."
-            )
+        self.check(model, any(request.choices for request in requests))
         self.model, self.cache = model, ReplyCache(model, cache)
         self.failures: dict[str, Reply] = {}
         self._images: dict[Picture, str] = {}
@@ -52,6 +49,14 @@ class Job:
         self.requests = dict(zip(self.keys, requests, strict=True))
         self.batches = Batches(model, self.cache.folder) if isinstance(model, Remote) else None
         self.cache.refresh()
+
+    @staticmethod
+    def check(model: Model, scoring: bool) -> None:
+        """Refuse to score labels with a model that cannot."""
+        if scoring and not model.scores_labels:
+            raise VexError(
+                f"{model.name} cannot score labels. Use an hf: or nli: model, or leave scoring off."
+            )
 
     def _key(self, request: Request) -> str:
         if request.image is None:

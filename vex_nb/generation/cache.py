@@ -5,19 +5,14 @@
 # %% auto #0
 __all__ = ['CACHE_FORMAT', 'request_key', 'ReplyCache']
 
-# %% ../../nbs/lib/generation/cache.ipynb #0c28ae2c
-import json
-import os
-import threading
-import time
-import uuid
+# %% ../../nbs/lib/generation/cache.ipynb #75935a99
 from dataclasses import fields
 from pathlib import Path
-from typing import IO, Any
 
-from ..core import digest, log
-from ..files import PathLike, check_format, slug, write_failed
+from ..core import digest
+from ..files import PathLike, slug
 from .model import Model, Reply, Request
+from ..journal import Journal
 from ..settings import folder
 
 CACHE_FORMAT = 1
@@ -34,7 +29,7 @@ def request_key(request: Request, model: Model, image: str = "") -> str:
     parts = None if model.samples else dict(r.parts)
     return digest(r.prompt, image and (image, r.image_size), decoding, sampling, shortening, parts)
 
-# %% ../../nbs/lib/generation/cache.ipynb #2c8b8512
+# %% ../../nbs/lib/generation/cache.ipynb #823f8ea1
 class ReplyCache:
     """One model's stored replies."""
 
@@ -43,57 +38,21 @@ class ReplyCache:
         kind = slug(str(self.identity.get("kind", "model")))
         self.folder = Path(root or folder("cache")).expanduser() / f"{kind}-{digest(self.identity)[:20]}"
         self.replies: dict[str, Reply] = {}
-        self._read_to: dict[Path, int] = {}
-        self._file: IO[bytes] | None = None
-        self._lock, self._synced = threading.Lock(), time.monotonic()
+        self._journal = Journal(self.folder, CACHE_FORMAT, {"model": self.identity})
 
     def refresh(self) -> None:
-        """Take in what any process has stored since the last look. The first reply to a request stands."""
-        for path in sorted(self.folder.glob("*.jsonl")):
-            with path.open("rb") as file:
-                file.seek(self._read_to.get(path, 0))
-                for line in file:
-                    if line.endswith(b"\n"):
-                        self._read_to[path] = self._read_to.get(path, 0) + len(line)
-                        self._take(line, path)
-
-    def _take(self, line: bytes, path: Path) -> None:
-        try:
-            record = json.loads(line)
-            if "format" in record:
-                return check_format(record, CACHE_FORMAT, path)
-            values = {name: value for name, value in record.items() if name in _BLANK}
-            values["removed"] = tuple(values.get("removed", (0, 0)))
-            self.replies.setdefault(record["key"], Reply(**values))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            log.warning(f"Passed over a damaged line in {path}; its request will be sent again.")
+        """Take in what any process has stored since the last look."""
+        for record in self._journal.news():
+            if record["key"] not in self.replies:
+                values = {name: value for name, value in record.items() if name in _BLANK}
+                values["removed"] = tuple(values.get("removed", (0, 0)))
+                self.replies[record["key"]] = Reply(**values)
 
     def put(self, key: str, reply: Reply) -> None:
-        """Store a reply now. It reaches the operating system at once, and the disk within a second or so."""
+        """Store a reply now."""
         values = {name: value for name, blank in _BLANK.items() if (value := getattr(reply, name)) != blank}
-        with self._lock:
-            try:
-                self._append({"key": key} | values)
-            except OSError as error:
-                raise write_failed(self.folder, error) from error
-            self.replies[key] = reply
-
-    def _append(self, record: dict[str, Any]) -> None:
-        if self._file is None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._file = (self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl").open(
-                "ab", buffering=0
-            )
-            self._append({"format": CACHE_FORMAT, "model": self.identity})
-        line = json.dumps(record, default=str).encode() + b"\n"
-        while line:
-            line = line[self._file.write(line) :]
-        if time.monotonic() - self._synced > 1:
-            os.fsync(self._file.fileno())
-            self._synced = time.monotonic()
+        self._journal.add({"key": key} | values)
+        self.replies[key] = reply
 
     def close(self) -> None:
-        with self._lock:
-            if self._file is not None:
-                self._file.close()
-                self._file = None
+        self._journal.close()

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['DOMAINS', 'RISKS', 'load_ratings', 'Scorecard', 'scorecard']
 
-# %% ../../nbs/lib/metrics/risk.ipynb #557c9112
+# %% ../../nbs/lib/metrics/risk.ipynb #554bd670
 import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,14 +50,18 @@ RISKS = {  # the repository's subdomains, as the paper's Figure 12 assigns them
     ),
 }
 
-# %% ../../nbs/lib/metrics/risk.ipynb #ab8c3afa
+# %% ../../nbs/lib/metrics/risk.ipynb #2d41a76b
 def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
     """The ratings of a run's rationales; empty if there are none."""
-    if source is None and run.folder and Path(run.folder, "ratings.csv").is_file():
-        source = Path(run.folder, "ratings.csv")
+    sources = (
+        [source] if source is not None else sorted(run.folder.glob("ratings*.csv")) if run.folder else []
+    )
     notes, known, rows = Notes(), set(run.predictions["item_id"]), []
-    columns = {"item_id": ["unique_id"], "clarity": ["rc"], "correctness": ["pc"]}
-    for row in () if source is None else read_rows(source, columns, ["item_id", "clarity"], notes):
+    columns = {"item_id": ["unique_id"], "clarity": ["rc"], "correctness": ["pc"], "run_id": []}
+    for row in (row for each in sources for row in read_rows(each, columns, ["item_id", "clarity"], notes)):
+        if row.text("run_id") not in ("", run.info["id"]):
+            notes.add("Skipped ratings of another run", row.where)
+            continue
         values = [row.text("clarity"), row.text("correctness")]
         if row.text("item_id") not in known:
             raise row.error(f"the run has no item {row.text('item_id')!r}.")
@@ -68,7 +71,7 @@ def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
     notes.report()
     return pd.DataFrame(rows, columns=["item_id", "clarity", "correctness"])
 
-# %% ../../nbs/lib/metrics/risk.ipynb #b99672c9
+# %% ../../nbs/lib/metrics/risk.ipynb #a4095d65
 def _row(
     risk: str, scope: str, values: Array | None = None, events: int = 0, n: int = 0, needs: str = ""
 ) -> dict[str, Any]:
@@ -142,7 +145,9 @@ def _indicators(
         if len(means)
         else None
     )
-    needs = "Have people rate the rationales' clarity from 1 to 5, and give their table: --ratings FILE."
+    needs = (
+        "Have people rate the rationales with vx.review, or give a table of their ratings: --ratings FILE."
+    )
     yield _row("R4", "Rated rationales", passed, len(means), len(means), needs)
 
 

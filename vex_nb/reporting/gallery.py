@@ -29,13 +29,15 @@ Draw = Callable[[pd.DataFrame], Any]
 Measure = Callable[[Study], Iterable[Mapping[str, Any]]]
 _SUFFIXES = (".csv", ".tex", ".png", ".pdf")
 
-# %% ../../nbs/lib/reporting/gallery.ipynb #161c3bb4
+# %% ../../nbs/lib/reporting/gallery.ipynb #625d158a
 class Gallery:
-    """The tables and plots of one paper. `runs` is a folder of runs, or None."""
+    """The tables and plots of one paper. `runs` is a folder of runs, a list of such, or None."""
 
-    def __init__(self, paper: str, runs: PathLike | None = None, out: PathLike | None = None) -> None:
+    def __init__(
+        self, paper: str, runs: PathLike | list[PathLike] | None = None, out: PathLike | None = None
+    ) -> None:
         self.paper, self.out = paper, Path(out or folder("figures")).expanduser()
-        self.study = None if runs is None else Study(load_runs(runs))
+        self.study = None if runs is None else Study(load_runs(*(runs if isinstance(runs, list) else [runs])))
         self.entries: list[dict[str, Any]] = []
 
     def add(

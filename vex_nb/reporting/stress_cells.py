@@ -141,7 +141,7 @@ def original_and_shifted(study: Study) -> Cells:
         for run in _shifted(study):
             yield from (cell | {"section": f"{title}, {cell['section']}"} for cell in twelve(run, condition))
 
-# %% ../../nbs/lib/reporting/stress_cells.ipynb #7bf1bbea
+# %% ../../nbs/lib/reporting/stress_cells.ipynb #5295fc63
 def zero_shot_and_tuned(study: Study) -> Cells:
     """Figure 9."""
     for tuned, training in _trained(study, "vldbench", "tuning"):
@@ -203,7 +203,7 @@ def out_of_domain(study: Study) -> Cells:
 
 
 def human_ratings(study: Study) -> Cells:
-    """Table 14, from the ratings.csv in each run's folder."""
+    """Table 14, from the ratings in each run's folder."""
     for run in study.of("vldbench"):
         if len(ratings := load_ratings(run)):
             rows = run.predictions[run.predictions["item_id"].isin(ratings["item_id"])].query(

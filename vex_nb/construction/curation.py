@@ -38,7 +38,7 @@ _INCOMPLETE = re.compile(
     r"|(continue reading|read more|subscribers only)\W{0,3}$"
 )
 
-# %% ../../nbs/lib/construction/curation.ipynb #19cbe444
+# %% ../../nbs/lib/construction/curation.ipynb #89476123
 _STREET = (
     r"(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Terrace|Crescent|Highway|Parkway)"
 )
@@ -47,7 +47,8 @@ _PERSONAL = {
     "[address]": rf"(?<![\w,.$])(?!(?:19|20)\d\d |10 Downing)\d{{1,5}}[A-Za-z]? (?:(?:[A-Z][\w']*\.?|\d+(?:st|nd|rd|th)) ){{1,3}}"
     rf"{_STREET}\b(?:\.?,? (?:Apt|Apartment|Suite|Unit)\.? ?#?\w+)?|\bP\.? ?O\.? Box \d+",
     "[phone]": r"(?<![\w$€£.,/-])(?:\+\d(?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}"
-    r"|\d{3} \d{3} \d{4}|(?!\d\d?[/-]\d\d?[/-]\d{4}\b)\(?0\d{1,4}\)?(?:[ /-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} \d{6})(?![\w-]|[.,]\d)",
+    r"|\d{3} \d{3} \d{4}"
+    r"|(?!\d\d?[/-]\d\d?[/-]\d{4}\b)\(?0\d{1,4}\)?(?:[ /-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} \d{6})(?![\w-]|[.,]\d)",
 }
 
 

@@ -42,7 +42,7 @@ def card_html(card: Card, folder: Path) -> str:
         parts.append(f'<div style="white-space:pre-wrap">{escape(text)}</div>')
     return _plain("".join(parts))
 
-# %% ../../nbs/lib/reviewing/widget.ipynb #f069845d
+# %% ../../nbs/lib/reviewing/widget.ipynb #aecf0153
 class Sitting:
     """One reviewer's pass through some cards. `inputs` and `buttons` hold the widgets by name."""
 
@@ -109,7 +109,8 @@ class Sitting:
         lines = []
         if question in card.suggested and not self.blind:
             lines.append(f"Suggested: {card.suggested[question]}. {card.reasons.get(question, '')}")
-        for other in self.reviews.answers(card.key) if self.round == ADJUDICATION else ():
+        others = self.reviews.answers(card.key) if self.round == ADJUDICATION else []
+        for other in others if consensus(others).get(question) is None else ():
             said = {**other.counted, "note": f"{other.values.get('decision', '')}. {other.note}"}
             lines += [f"{other.reviewer}: {said[question]}"] if question in said else []
         small = "".join(f'<div style="opacity:.75;font-size:90%">{escape(line)}</div>' for line in lines)

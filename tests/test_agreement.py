@@ -88,3 +88,7 @@ def test_cohens_kappa_is_scikit_learns(pairs):
     one, two = zip(*pairs, strict=True)
     assume(len({*one, *two}) > 1)
     assert value([one, two], "cohen_kappa") == pytest.approx(cohen_kappa_score(one, two))
+
+
+def test_none_is_a_label():
+    assert value([["none", "none", "mild"], ["mild", "none", "mild"]]) == value([[0, 0, 1], [1, 0, 1]]) < 1

@@ -15,6 +15,9 @@ from servers import completion, error, prompt_of
 
 import vex_nb as vx
 from vex_nb.cli import main
+from vex_nb.construction.events import Event
+from vex_nb.construction.workshop import Malformed
+from vex_nb.construction.writing import read_claim
 from vex_nb.reviewing.store import Answer
 
 
@@ -325,3 +328,67 @@ def test_a_small_real_model_ends_in_counted_rejections(site):
     assert rejected and rejected + found["kept"] == 6 * outcomes(build, "contexts")["kept"]
     lines = [json.loads(line) for path in Path("b/stages/claims").iterdir() for line in path.open()]
     assert sum("rejected" in line and bool(line["reply"]) for line in lines) == rejected
+
+
+@pytest.mark.parametrize(
+    "one, other, events",
+    [
+        ("Earthquake kills dozens in Japan", "Earthquake kills dozens in Chile", 2),
+        ("Tavrenne holds presidential election", "Estria holds presidential election", 2),
+        ("Corvane Meets Renn In Skelde", "Corvane Meets Tull In Skelde", 2),
+        ("Police say Orrin ferry ran aground", "Crew rescued as Orrin ferry runs aground", 1),
+        ("Earthquake kills dozens in Japan", "Japan Earthquake Kills Dozens, Officials Say", 1),
+    ],
+)
+def test_what_is_one_story(one, other, events):
+    assert (
+        len(vx.LiveFactBuild("b", "always-real", pd.DataFrame({"title": [one, other], "date": DAY})).events())
+        == events
+    )
+
+
+@pytest.mark.parametrize("end", ["(This claim is false.)", "(True)", "Label: real", "False."])
+def test_a_claim_may_not_state_its_label(end):
+    with pytest.raises(Malformed, match="gives the label away"):
+        read_claim(f"Claim: The Orrin ferry sank at dawn. {end}", Event("e", STORIES["ferry"]), [])
+
+
+def test_ids_are_stable_and_nothing_written_vanishes(site, server):
+    def shifter(prompt):
+        return '{"Ilsa Corvane": "Mara Tull"}'
+
+    build = livefact(site, server, shifter=shifter)
+    first = {item.id: item.text for item in vx.load_livefact(build.export())}
+    assert "synthetic" in Path("march/shifted/README.md").read_text()
+    card = next(iter(build.reviews.cards.values()))
+    build.reviews.save(
+        Answer(card.key, "A", {"decision": "reject"}), Answer(card.key, "B", {"decision": "unsafe"})
+    )
+    second = {item.id: item.text for item in vx.load_livefact(livefact(site, server).export())}
+    assert len(second) == 18 and first.items() - second.items() == {(card.item_id, card.title)}
+    assert not list(Path("march/shifted").glob("*.jsonl"))
+    build.reviews.save(*(Answer(card.key, name, {"decision": "keep"}) for name in "AB"))
+    assert {item.id for item in vx.load_livefact(livefact(site, server).export())} == {*first, *second}
+
+
+def test_a_paid_shift_counts_towards_the_cap(site, server):
+    alias = f"[model m]\nspec = openai:m\nbase_url = {server.url}/v1\n"
+    Path("settings.ini").write_text(alias + "[price openai:m]\ndate = 2031-01-01\ninput = 100\noutput = 0\n")
+    livefact(site, server, max_cost=5).export()
+    with pytest.raises(vx.VexError, match="spending cap"):
+        livefact(site, server, max_cost=1.15, shifter="m").export()
+    with pytest.raises(vx.VexError, match="Unknown model"):
+        livefact(site, server, "other", shifter="nerr:x")
+    assert len(server.bodies) == 57
+
+
+def test_a_mended_table_is_read_anew():
+    item = vx.demo_vldbench()[0]
+    table = pd.DataFrame(
+        {"title": ["A"], "text": item.text + " More was said." * 20, "photo": item.image.path}
+    )
+    with pytest.raises(vx.VexError, match="no image"):
+        vx.VLDBenchBuild("b", "always-likely", table).articles()
+    with pytest.raises(vx.VexError, match="resolve failed"):
+        vx.VLDBenchBuild("b", "always-likely", table, resolve=lambda link: 1 / 0).articles()
+    assert len(vx.VLDBenchBuild("b", "always-likely", table, columns={"image": "photo"}).articles()) == 1

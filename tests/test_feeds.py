@@ -156,7 +156,14 @@ def test_gdelts_quirks(site):
             "555.010.4477",
             "01 99 00 12 34",
         ),
-        *("221B Baker Street", "350 5th Avenue, Suite 20", "P.O. Box 1138"),
+        *(
+            "221B Baker Street",
+            "350 5th Avenue, Suite 20",
+            "P.O. Box 1138",
+            "2010 Elm Street",
+            "12 Elm Court",
+            "07700900123",
+        ),
     ],
 )
 def test_personal_details_go(detail):
@@ -165,6 +172,7 @@ def test_personal_details_go(detail):
 
 def test_other_numbers_stay():
     text = "In 2024 Wall Street lost $1,200,000.50, or 12 000 000, on 2031-05-10, 05/10/2031 and 05-10-2031: 141-96, +3.5%."
+    text += " On 12 March Downing Street told 300 Wall Street bankers of the 2022 Supreme Court ruling."
     assert scrub(text) == text
 
 

@@ -23,6 +23,13 @@ def run_of(name, reply, task="vldbench-text"):
         ('{"relevance": 5, "correctness": 0, "coherence": 3}', [5, 0, 3]),
         ("| Relevance | 4 |\n| Correctness | 2 |\n| Coherence | 1 |", [4, 2, 1]),
         ("Relevance (0-5): 4 out of 5\nCorrectness score: 2.\nCoherence = [[1]]", [4, 2, 1]),
+        (
+            "Relevance:\n5\nCorrectness: 5\nCoherence: 5\nIncoherence: 0. On correctness: 2 of the dates",
+            [5, 5, 5],
+        ),
+        ("Relevance:\n1. Fine\nCorrectness:\n1. Fine\nCoherence:\n1. Fine", None),
+        ("Relevance: 4 (out of 10)\nCorrectness: 2\nCoherence: 1", None),
+        ("Relevance: 4\nCorrectness: 2\nCoherence: 1\nRelevance: 3", None),
         ("<think>Relevance: 1 Correctness: 1 Coherence: 1</think>I can't assess this", None),
         *(
             (f"Relevance: 4\nCorrectness: {bad}\nCoherence: 1", None)
@@ -36,7 +43,7 @@ def test_reading_scores(reply, scores):
 
 def test_judging_is_blind_shuffled_and_breaks_ties(server):
     one, two = (
-        run_of("alpha-7b", "[[Likely]] As Alpha-7B I see no source."),
+        run_of("alpha-7b", "[[Likely]] As Alpha-7B, a Claude, I see no source."),
         run_of("beta-7b", "[[Likely]] It is loaded wording."),
     )
 
@@ -50,7 +57,8 @@ def test_judging_is_blind_shuffled_and_breaks_ties(server):
     order = "".join("ab"["loaded" in prompt] for prompt in server.prompts[:16])
     assert order not in ("a" * 8 + "b" * 8, "ab" * 8) and len(server.prompts) == 16 + 14
     assert not re.search(
-        r"(?i)alpha|beta|gold|unlikely", "".join(p.partition("checker's answer:")[2] for p in server.prompts)
+        r"(?i)alpha|claude|beta|gold|unlikely",
+        "".join(p.partition("checker's answer:")[2] for p in server.prompts),
     )
     summary = result.summary().query("criterion == 'correctness'")
     assert summary[["value", "scored", "unreadable"]].values.tolist() == [[5, 7, 1], [3, 7, 1]]

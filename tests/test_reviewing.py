@@ -241,3 +241,31 @@ def test_two_reviewers_and_an_adjudicator_in_jupyterlab():
         "person"
     }
     assert result.labels.query("review == 'adjudicated' and question == 'cls'")["label"].tolist() == [other]
+
+
+def test_a_flag_outlasts_other_passes_and_older_imports(claims):
+    one, two, three = claims.cards
+    claims.save(
+        Answer(one, "A", {"decision": "unsafe"}), Answer(one, "A", {"decision": "keep"}, 2, blind=True)
+    )
+    for decision, day in (("keep", "01"), ("unsafe", "02"), ("keep", "01")):
+        export = {
+            "card_id": [two, three],
+            "annotator": 1,
+            "answer_decision": [decision, "keep"],
+            "answer_cls": ["real", ""],
+        }
+        vx.from_label_studio("review", pd.DataFrame(export | {"updated_at": f"2026-{day}-05T10:00:00Z"}))
+    dropped = vx.apply_reviews(vx.demo_livefact().head(3), "review", reviewers=1).dropped
+    assert list(dropped.values()) == ["flagged as unsafe", "flagged as unsafe", "waiting for 1 reviewer"]
+
+
+def test_a_sample_survives_new_cards():
+    reviews = vx.Reviews("review").offer(vx.demo_livefact(), limit=70)
+    before = {card.key for card in vx.review(reviews, "A", sample=30).cards}
+    assert (
+        len(
+            before - {card.key for card in vx.review(reviews.offer(vx.demo_livefact()), "B", sample=30).cards}
+        )
+        <= 3
+    )

@@ -78,6 +78,7 @@ def test_a_failed_cell_neither_stops_the_others_nor_hides(server, capsys, monkey
         ("include = mine", "includes itself"),
         ("max_cost = 1", "needs a price"),
         ("scoring = yes", "cannot score labels"),
+        ("shifter = nerr:x", "Unknown model"),
         ("rank = 4", "Unknown option 'rank'"),
         ("base_url = http://me:pw@127.0.0.1", "no password"),
     ],

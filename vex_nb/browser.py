@@ -119,15 +119,14 @@ def item_html(item: Item, row: Any, siblings: pd.DataFrame, gold: str) -> str:
     ]
     return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.45">{"".join(parts)}</div>'
 
-# %% ../nbs/lib/browser.ipynb #c045e123
+# %% ../nbs/lib/browser.ipynb #1dc82f44
 class View:
     """One run, ready to be filtered."""
 
     def __init__(self, run: Run) -> None:
         self.rows = rows = run.predictions.reset_index(drop=True)
-        self.items = {
-            item.id: item for item in sorted(run.data, key=lambda item: item.offset or 0)
-        }  # the widest slice
+        # The widest slice.
+        self.items = {item.id: item for item in sorted(run.data, key=lambda item: item.offset or 0)}
         self.slices = {
             f"Offset {signed(k)}": (rows["offset"] == k).fillna(False)
             for k in sorted(rows["offset"].dropna().unique())
@@ -190,7 +189,7 @@ class View:
             self.items[row["item_id"]], row, self.rows[self.rows["item_id"] == row["item_id"]], gold
         )
 
-# %% ../nbs/lib/browser.ipynb #3f04f889
+# %% ../nbs/lib/browser.ipynb #cc2db5ba
 class Browser:
     """Filters, a page of matches and the chosen one. `controls` holds the widgets by name."""
 
@@ -212,11 +211,9 @@ class Browser:
             description="Search", placeholder="id, claim or headline", continuous_update=False
         )
         self.controls["Model"].layout.width = "604px"
-        self.list, self.count, self.detail = (
-            w.Select(rows=22, layout={"width": "380px"}),
-            w.HTML(),
-            w.HTML(layout={"flex": "1"}),
-        )
+        self.list = w.Select(rows=22, layout={"width": "380px"})
+        self.count = w.HTML()
+        self.detail = w.HTML(layout={"flex": "1"})
         self.back, self.forward = (
             w.Button(description=name, layout={"width": "90px"}) for name in ("Previous", "Next")
         )

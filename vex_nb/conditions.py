@@ -6,7 +6,7 @@
 __all__ = ['Transform', 'Perturb', 'no_evidence', 'no_image', 'outlet_only', 'EntityShift', 'applicable', 'get_conditions',
            'Preview', 'preview', 'strength_conditions']
 
-# %% ../nbs/lib/conditions.ipynb #207f35b3
+# %% ../nbs/lib/conditions.ipynb #97001e7d
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from pathlib import Path
 from .core import VexError, unknown
 from .files import PathLike
 from .generation.budget import Budget
-from .generation.specs import ModelLike
+from .generation.specs import ModelLike, get_model
 from .items import Dataset
 from .perturbation.changes import change_html
 from .perturbation.entities import DEFAULT_SHIFTER, Shift, shift_entities
@@ -52,7 +52,7 @@ def outlet_only(data: Dataset, seed: int = 0) -> Dataset:
 
 _PROBES: dict[str, Transform] = {"no-evidence": no_evidence, "no-image": no_image, "outlet-only": outlet_only}
 
-# %% ../nbs/lib/conditions.ipynb #2e39cd8b
+# %% ../nbs/lib/conditions.ipynb #5e9142f5
 @dataclass
 class EntityShift:
     """Entity shift as a transform. With `dry`, no model is called and the texts are only marked as different."""
@@ -63,9 +63,14 @@ class EntityShift:
     dry: bool = False
     result: Shift | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        path = Path(self.shifter).expanduser() if isinstance(self.shifter, str | Path) else None
+        self.saved = path if path and path.exists() else None
+        free = self.saved or str(self.shifter).startswith("ner:")
+        self.billed = not free and get_model(self.shifter).billed  # also refuses a misspelt spec, early
+
     def __call__(self, data: Dataset, seed: int = 0) -> Dataset:
-        saved = Path(self.shifter).expanduser() if isinstance(self.shifter, str | Path) else None
-        if saved and saved.exists():
+        if saved := self.saved:
             self.result = shift_entities(data, mapping=saved / "mapping.csv" if saved.is_dir() else saved)
         elif self.dry:
             return data.with_items(replace(item, text=f"{item.text} *") for item in data)

@@ -50,7 +50,7 @@ class Item:
     categories: tuple[str, ...] = ()
     meta: Mapping[str, Any] = field(default_factory=dict)
 
-# %% ../nbs/lib/items.ipynb #aca7788f
+# %% ../nbs/lib/items.ipynb #dd8b42fc
 @dataclass(frozen=True, repr=False)
 class Dataset:
     """Items of one `kind` (`livefact`, `vldbench` or `fakeddit`) with their provenance."""
@@ -60,9 +60,8 @@ class Dataset:
     name: str = ""
     labelled_by: str = "not stated"
     notes: tuple[str, ...] = ()
-    origin: tuple[Item, ...] = field(
-        default=(), compare=False
-    )  # the items as loaded, if these are derived from them
+    # The items as loaded, if these are derived from them.
+    origin: tuple[Item, ...] = field(default=(), compare=False)
 
     def __len__(self) -> int:
         return len(self.items)

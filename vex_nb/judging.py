@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['JUDGEMENT_FORMAT', 'CRITERIA', 'JUDGE_PROMPT', 'read_scores', 'Judgement', 'load_judgement', 'judge']
 
-# %% ../nbs/lib/judging.ipynb #829be974
+# %% ../nbs/lib/judging.ipynb #be37acb1
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from .metrics.agreement import agreement
 from .metrics.bootstrap import Resampler, interval
 from .parsing import visible
 from .reviewing.cards import rationales
-from .reviewing.store import Reviews
+from .reviewing.store import Reviews, open_reviews
 from .runs import Run, as_html
 from .tasks import fields_of
 
@@ -42,33 +42,33 @@ _ENDING = (
     "\n\nThe checker's answer:\n{}\n\nReply with three lines:\nRelevance: N\nCorrectness: N\nCoherence: N"
 )
 
-# %% ../nbs/lib/judging.ipynb #a5365683
+# %% ../nbs/lib/judging.ipynb #b6e7a9c8
 def _request(item: Item, answer: str, **settings: Any) -> Request:
     values = fields_of(item)
     if item.offset is None:
         start, spare, end = f"Headline: {values['headline']}\nText: ", item.text, ""
     else:
-        start, spare, end = (
-            f"Background: {values['context']}\nEvidence:\n",
-            values["evidence"],
-            f"\nClaim: {item.text}",
-        )
+        start = f"Background: {values['context']}\nEvidence:\n"
+        spare = values["evidence"]
+        end = f"\nClaim: {item.text}"
     start = JUDGE_PROMPT + start
     span, prompt = (len(start), len(start) + len(spare)), start + spare + end + _ENDING.format(answer)
     return Request(prompt, spare=span, keep_end=item.offset is not None, shared=len(JUDGE_PROMPT), **settings)
 
 
 def read_scores(reply: str) -> dict[str, int] | None:
-    """The last score given for each criterion, or None."""
+    """The score for each criterion, or None if one is missing, off the scale, or given twice differently."""
     scores = {}
     for name in CRITERIA:
-        lead = rf"{name}(?: score)?[\s*_\"']{{0,4}}(?:\(0 ?[-–] ?5\))?[\s*_\"':=|\[]{{1,8}}"
-        found = re.findall(
-            lead + r"(-?\d+(?:[.,]\d+)?(?: ?(?:[-–/]|to|or|out of) ?\d+)?%?)", visible(reply), re.I
+        lead = rf"(?<![a-z]){name}(?: score)?[ *_\"']{{0,4}}(?:\(0 ?[-–] ?5\))?[ \t*_\"':=|\[]{{1,8}}"
+        number = (
+            r"(?:\n(?=[\d/ ]+$))?(-?\d+(?:[.,]\d+)?(?: ?\(?(?:[-–/]|to|or|out of) ?\d+)?%?)(?![\w%]| of\b)"
         )
-        if not found or not re.fullmatch(r"[0-5](\.0)?( ?(/|out of) ?5)?", found[-1]):
+        found = re.findall(lead + number, visible(reply), re.I | re.M)
+        on_scale = all(re.fullmatch(r"[0-5](\.0)?( ?\(?(/|out of) ?5)?", each) for each in found)
+        if not on_scale or len({each[0] for each in found}) != 1:
             return None
-        scores[name] = int(found[-1][0])
+        scores[name] = int(found[0][0])
     return scores
 
 
@@ -77,7 +77,7 @@ def _read(reply: Reply) -> dict[str, Any]:
     failure = {"error": "error", "refusal": "refused", "length": "truncated"}.get(reply.finish, "unparsed")
     return {**(scores or {}), "status": "ok" if scores else failure, "reply": reply.text or reply.error}
 
-# %% ../nbs/lib/judging.ipynb #447b7e20
+# %% ../nbs/lib/judging.ipynb #9f3cc251
 @dataclass(frozen=True, repr=False, eq=False)
 class Judgement:
     """`table` has a row for each rationale (`key`), judge and `turn`. The second turn breaks ties."""
@@ -124,7 +124,7 @@ class Judgement:
 
     def against(self, reviews: Reviews | PathLike) -> pd.DataFrame:
         """Agreement with people's mean ratings of correctness, and of clarity for coherence. A judge's 0 counts as 1."""
-        ratings = (reviews if isinstance(reviews, Reviews) else Reviews(reviews)).ratings()
+        ratings = open_reviews(reviews).ratings()
         ratings = ratings[ratings["question"].isin(["correctness", "clarity"])]
         people = ratings.astype({"label": float}).groupby(["question", "item"])["label"].mean()
         scores, rows = self.scores().set_index("key"), []

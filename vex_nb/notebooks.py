@@ -6,7 +6,7 @@
 __all__ = ['RESULT_KEY', 'find_notebook', 'copy_workspace', 'announce', 'Place', 'interrupt_kernels', 'interrupting', 'execute',
            'write_html', 'execute_run']
 
-# %% ../nbs/lib/notebooks.ipynb #18105529
+# %% ../nbs/lib/notebooks.ipynb #1d76d264
 import os
 import re
 import shutil
@@ -26,7 +26,7 @@ from .progress import PROGRESS_KEY, Progress
 from .settings import settings_file
 
 RESULT_KEY = "vex_nb_result"
-_EXPECTED = ("VexError", "Stopped", "BadImage", "Unfetchable")
+_EXPECTED = ("VexError", "Stopped", "OverBudget", "BadImage", "Unfetchable")
 
 # %% ../nbs/lib/notebooks.ipynb #0fe6fe47
 def find_notebook(name: str, home: Path | None = None) -> Path:

@@ -30,7 +30,7 @@ def visible(reply: str) -> str:
     start = _THINKING_STARTS.search(reply, at)
     return "\n".join([*kept, reply[at : start.start() if start else None]]).strip()
 
-# %% ../nbs/lib/parsing.ipynb #223cc86a
+# %% ../nbs/lib/parsing.ipynb #39004470
 _DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】]{0,12}"""
 _LEAD = r"(?:answer|verdict|label|classification|conclusion|decision|assessment|prediction|result|rating)"
 _SUBJECT = (
@@ -69,9 +69,8 @@ def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[
     lists, strict, marked, *plain = _patterns(tuple(labels))
     lines = visible(reply).splitlines()
     text = "\n".join(line for line in lines if len(line.strip()) < 30 or line.strip() not in prompt)
-    invented = re.search(
-        r"\n(?:Claim|Background|Headline): ", text
-    )  # a base model going on to a case of its own
+    # A base model going on to a case of its own.
+    invented = re.search(r"\n(?:Claim|Background|Headline): ", text)
     if invented and (before := parse_verdict(text[: invented.start()], labels))[0]:
         return before
 

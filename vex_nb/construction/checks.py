@@ -28,7 +28,7 @@ from ..reviewing.outcomes import Reviewed
 
 _Finding = tuple[str, str, str]
 
-# %% ../../nbs/lib/construction/checks.ipynb #42a939eb
+# %% ../../nbs/lib/construction/checks.ipynb #786d1ad1
 def _leaks(claims: Sequence[Item]) -> Iterator[_Finding]:
     from scipy.stats import binomtest
 
@@ -66,7 +66,7 @@ def check_release(data: Dataset) -> pd.DataFrame:
             if (other := first.setdefault(mark, item)) is not item:
                 found.append(("duplicate", item.id, f"like {other.id}"))
                 break
-        if words := GIVEAWAY.findall(item.text):
+        if words := [match[0] for match in GIVEAWAY.finditer(item.text)]:
             found.append(("hedged wording", item.id, ", ".join(words)))
     for item in data:
         if item.labels.get("inf") not in (None, "ambiguous", item.labels.get("cls")):

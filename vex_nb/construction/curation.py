@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MIN_SENTENCES', 'MIN_IMAGE_SIDE', 'STORED_IMAGE_SIDE', 'scrub', 'count_sentences', 'curate']
 
-# %% ../../nbs/lib/construction/curation.ipynb #a5c2c6f5
+# %% ../../nbs/lib/construction/curation.ipynb #2e628ab6
+import calendar
 import hashlib
 import io
 import re
@@ -38,17 +39,19 @@ _INCOMPLETE = re.compile(
     r"|(continue reading|read more|subscribers only)\W{0,3}$"
 )
 
-# %% ../../nbs/lib/construction/curation.ipynb #89476123
-_STREET = (
-    r"(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Terrace|Crescent|Highway|Parkway)"
-)
+# %% ../../nbs/lib/construction/curation.ipynb #a94f2a71
+_STREET = r"(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Terrace|Crescent|Highway|Parkway"
+_STREET += r"|(?<!Supreme )(?<!High )(?<!District )Court)"
+_NO_ADDRESS = rf"(?!\w+ (?:{'|'.join(calendar.month_name[1:])}|(?:Wall|Downing|Fleet) Street)\b)"
+_NO_YEAR = r"(?!(?<=(?i:\bin|\bby|\bof) )(?:19|20)\d\d )(?!(?<=(?i:the) )(?:19|20)\d\d )"
 _PERSONAL = {
     "[email]": r"(?<![\w.+-])[\w.+-]{1,64}(?:@| ?[\[(]at[\])] ?)[\w-]+(?:\.[\w-]+)+",
-    "[address]": rf"(?<![\w,.$])(?!(?:19|20)\d\d |10 Downing)\d{{1,5}}[A-Za-z]? (?:(?:[A-Z][\w']*\.?|\d+(?:st|nd|rd|th)) ){{1,3}}"
+    "[address]": rf"(?<![\w,.$]){_NO_ADDRESS}{_NO_YEAR}\d{{1,5}}[A-Za-z]? "
+    rf"(?:(?:[A-Z][\w']*\.?|\d+(?:st|nd|rd|th)) ){{1,3}}"
     rf"{_STREET}\b(?:\.?,? (?:Apt|Apartment|Suite|Unit)\.? ?#?\w+)?|\bP\.? ?O\.? Box \d+",
-    "[phone]": r"(?<![\w$€£.,/-])(?:\+\d(?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}"
+    "[phone]": r"(?<![\w$€£,/-])(?<!\d\.)(?:\+\d(?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}"
     r"|\d{3} \d{3} \d{4}"
-    r"|(?!\d\d?[/-]\d\d?[/-]\d{4}\b)\(?0\d{1,4}\)?(?:[ /-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} \d{6})(?![\w-]|[.,]\d)",
+    r"|(?!\d\d?[/-]\d\d?[/-]\d{4}\b)\(?0\d{1,4}\)?(?:[ /-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} ?\d{6})(?![\w-]|[.,]\d)",
 }
 
 
@@ -64,7 +67,7 @@ def count_sentences(text: str) -> int:
     text = re.sub(r"\b(?:Mrs?|Ms|Dr|St|Prof|Sen|Rep|Gov|Gen|Lt|[A-Z])\.", "", text)
     return len(re.findall(r"[^\s.!?][.!?]{1,3}[\"”’)]{0,2}(?=\s+[\"“‘(\[]?[^\Wa-z]|\s*$)|[。！？]", text))
 
-# %% ../../nbs/lib/construction/curation.ipynb #93275d0b
+# %% ../../nbs/lib/construction/curation.ipynb #b4788fce
 def _extract(page: Page) -> dict[str, str]:
     trafilatura = need("trafilatura", "build")
     try:
@@ -114,7 +117,10 @@ def _store_image(source: str | Path, fetcher: Fetcher, folder: Path) -> str:
 
 
 def _article(row: Any, fetcher: Fetcher, images: Path, resolve: Callable[[str], str] | None) -> Record:
-    link, found = resolve(row.link) if resolve else row.link, {"text": row.text}
+    try:
+        link, found = resolve(row.link) if resolve else row.link, {"text": row.text}
+    except Exception as error:  # the user's function: one bad link must not end the build
+        raise Unfetchable(f"resolve failed ({type(error).__name__})", passing=True) from error
     if _MEDIA.search(urlsplit(link).path):
         raise Unfetchable("a video or gallery address")
     if urlsplit(link).hostname == "news.google.com" and not row.text:
@@ -139,7 +145,7 @@ def _article(row: Any, fetcher: Fetcher, images: Path, resolve: Callable[[str], 
         "meta": meta | {"canonical_link": found.get("canonical_link", link)},
     }
 
-# %% ../../nbs/lib/construction/curation.ipynb #ecfac9b5
+# %% ../../nbs/lib/construction/curation.ipynb #842ad0d4
 def curate(
     shop: Workshop,
     news: pd.DataFrame,
@@ -165,7 +171,8 @@ def curate(
         try:
             return store.put(key, **_article(rows[key], fetcher, images, resolve))
         except Unfetchable as error:
-            lasting = not error.passing and "Google" not in str(error)  # `resolve` may be given later
+            # What needed no request is judged anew each time, since the table or `resolve` may be mended.
+            lasting = not error.passing and not rows[key].text and "Google" not in str(error)
             return (
                 store.put(key, dropped=str(error))
                 if lasting

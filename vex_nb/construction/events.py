@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SAME_STORY', 'STORY_DAYS', 'WINDOWS', 'PER_WINDOW', 'Event', 'find_events', 'find_evidence']
 
-# %% ../../nbs/lib/construction/events.ipynb #5b612c62
+# %% ../../nbs/lib/construction/events.ipynb #ee08ed9a
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from datetime import UTC, date, datetime, timedelta
 import pandas as pd
 
 from .feeds import read_feed
-from .search import Search, keywords, similarity
+from .search import Search, keywords, similarity, stems
 from .workshop import Workshop
 from ..core import Stopped, digest
 from ..data.livefact import event_day
@@ -31,7 +31,7 @@ _NOT_NEWS = re.compile(
     r"|\|\s*(opinion|editorial|letters?)$|\b(live updates|live blog|as it happened|in pictures|in photos|photos of the)\b|\?$"
 )
 
-# %% ../../nbs/lib/construction/events.ipynb #4589ab96
+# %% ../../nbs/lib/construction/events.ipynb #b9c62e3d
 @dataclass(frozen=True)
 class Event:
     """A storyline. Its id holds the day after T, as in the released files."""
@@ -57,7 +57,22 @@ def _unfit(title: str, published: pd.Timestamp) -> str:
     )
 
 
-def find_events(shop: Workshop, headlines: pd.DataFrame, limit: int | None = None) -> list[Event]:
+def _own_name(title: str, other: str) -> bool:
+    """Whether `title` has a name that `other` lacks. A capital says little on the first word, or In Title Case."""
+    words = keywords(title)
+    own = [word for word in words if not stems(word) <= stems(other)]
+    telling = words[1:] if sum(word[0].islower() for word in words) > 1 else []
+    return any(word[0].isupper() and (word in telling or len(own) == 1) for word in own)
+
+
+def _likeness(one: str, other: str) -> float:
+    score = similarity(one, other)
+    return 0.0 if score and _own_name(one, other) and _own_name(other, one) else score
+
+
+def find_events(
+    shop: Workshop, headlines: pd.DataFrame, limit: int | None = None, same_story: float = SAME_STORY
+) -> list[Event]:
     """The first `limit` distinct storylines."""
     store, events = shop.stage("events"), dict[str, Event]()
     told: dict[date, list[Record]] = defaultdict(list)
@@ -71,20 +86,25 @@ def find_events(shop: Workshop, headlines: pd.DataFrame, limit: int | None = Non
         day, titles = row.published.date(), [row.title, *row.related]
         if (key := digest(row.title, day)[:16]) not in store.records:
             near = [old for n in range(-STORY_DAYS, STORY_DAYS + 1) for old in told[day + timedelta(days=n)]]
-            scores = [(similarity(a, b), old["event"]) for old in near for a in titles for b in old["titles"]]
+            scores = [(_likeness(a, b), old["event"]) for old in near for a in titles for b in old["titles"]]
             score, event = max(scores, default=(0, ""))
-            if first := score < SAME_STORY:
+            if first := not event or score < same_story:
                 event = f"EV{day + timedelta(days=1):%Y%m%d}-{1 + sum(old['first'] for old in told[day])}"
             told[day].append(store.put(key, event=event, day=str(day), titles=titles, first=first))
-        if (record := store.records[key])["event"] in events:
+        if (record := store.records[key])["event"] in events or not record["first"]:
             shop.drop("events", f"{row.title} ({record['event']})", "merged into an earlier storyline")
         events.setdefault(record["event"], Event(record["event"], row.title))
+    for record in (record for record in store.records.values() if record["first"]):
+        if record["event"] in events:
+            events[record["event"]] = Event(record["event"], record["titles"][0])
+        else:
+            shop.drop("events", record["event"], "an earlier event that is no longer in the news given")
     for event in list(events.values())[limit or len(events) :]:
         shop.drop("events", event.id, "past the limit")
     shop.finish("events", len(kept := list(events.values())[:limit]))
     return kept
 
-# %% ../../nbs/lib/construction/events.ipynb #b1372b99
+# %% ../../nbs/lib/construction/events.ipynb #48ee7b2a
 def _searched(event: Event, search: Search) -> Record:
     query, seen, kept, dropped = " ".join(keywords(event.title)[:6]), set[str](), [], []
     for first, last in ([event.day + timedelta(days=n) for n in window] for window in WINDOWS):
@@ -121,15 +141,14 @@ def find_evidence(
         progress.show(done - 1)
         if event.id in store.records:
             record = store.records[event.id]
-        elif live and event.day + timedelta(days=WINDOWS[-1][1]) >= datetime.now(UTC).date():
+        elif (age := (datetime.now(UTC).date() - event.day).days) <= WINDOWS[-1][1] and (live or age >= 0):
             shop.drop("evidence", event.id, "an event whose T+3 is not over; build again later")
             continue
         else:
             try:
                 record, failures = _searched(event, search), 0
-            except (
-                Exception
-            ) as error:  # a service, or the user's function: one bad search must not end the build
+            except Exception as error:
+                # A service, or the user's function: one bad search must not end the build.
                 if (failures := failures + 1) >= 10:
                     raise Stopped(
                         f"Ten searches in a row failed ({error}). Run the same command later."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WORLD_FEED', 'parse_feed', 'is_url', 'read_feed', 'collect']
 
-# %% ../../nbs/lib/construction/feeds.ipynb #eba558cc
+# %% ../../nbs/lib/construction/feeds.ipynb #974f860c
 import html
 import io
 import re
@@ -21,7 +21,7 @@ from .web import MAX_FETCH_BYTES, Fetcher, Unfetchable
 from ..core import Notes, VexError, digest
 from ..data.cells import DateReader
 from ..data.sources import table_files
-from ..data.tables import Source, as_text, read_rows
+from ..data.tables import TABLE_SUFFIXES, Source, as_text, read_rows
 from ..files import PathLike, replacing
 
 WORLD_FEED = "https://news.google.com/rss/headlines/section/topic/WORLD?hl=en-US&gl=US&ceid=US:en"
@@ -35,7 +35,7 @@ _TABLE = {
     "image": ["image_path", "image_url"],
 }
 
-# %% ../../nbs/lib/construction/feeds.ipynb #e0ef4b48
+# %% ../../nbs/lib/construction/feeds.ipynb #f1295d52
 def _frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     rows = []
     for record in records:
@@ -115,7 +115,7 @@ def read_feed(
         return parse_feed(_download(str(source), None), urlsplit(str(source)).hostname)
     path = Path(str(source)).expanduser()
     if path.is_dir():
-        if not (files := table_files(path, _FEED_SUFFIXES) or table_files(path)):
+        if not (files := table_files(path, (*_FEED_SUFFIXES, *TABLE_SUFFIXES))):
             raise VexError(f"{path} holds no saved feed and no table.")
         return read_feed(files, **options)
     if not path.is_file():

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['LiveFactBuild']
 
-# %% ../../nbs/lib/construction/livefact.ipynb #72eff716
-from collections import defaultdict
+# %% ../../nbs/lib/construction/livefact.ipynb #9c31d55e
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,16 +14,16 @@ import pandas as pd
 from ..conditions import EntityShift
 from .build import Build
 from .checks import check_release, write_card
-from .events import Event, find_events, find_evidence
+from .events import SAME_STORY, Event, find_events, find_evidence
 from .search import Search, saved, service
 from .writing import propose_labels, write_claims, write_contexts
-from ..core import VexError, digest
+from ..core import VexError
 from ..data.livefact import save_livefact
 from ..data.tables import Source
 from ..generation.specs import ModelLike
 from ..items import Dataset, Item
 from ..perturbation.entities import DEFAULT_SHIFTER
-from ..reviewing.cards import by_id, card_key
+from ..reviewing.cards import card_key
 from ..reviewing.outcomes import REJECTED, Reviewed
 
 _ABOUT = """\
@@ -32,21 +31,16 @@ _ABOUT = """\
 Do not quote any of them as news. The evidence is headlines, which belong to their publishers. A headline stamped 07:00:00 or \
 08:00:00 has only a date, and may have appeared up to a day later."""
 
-# %% ../../nbs/lib/construction/livefact.ipynb #f0315e96
-def _numbered(result: Reviewed) -> Reviewed:
-    events: dict[str, list[list[Item]]] = defaultdict(list)
-    for slices in by_id(result.data).values():
-        events[slices[0].event].append(slices)
-    items, ids = [], {}
-    for event, claims in events.items():
-        for number, slices in enumerate(sorted(claims, key=lambda slices: digest(slices[0].text)), 1):
-            ids[slices[0].id] = f"{event}-{number}"
-            meta = {"event_title": slices[0].meta["event_title"]}
-            items += [replace(i, id=ids[i.id], text=" ".join(i.text.split()), meta=meta) for i in slices]
-    labels = result.labels.assign(item_id=result.labels["item_id"].map(ids)).sort_values(
-        "item_id", kind="stable"
+# %% ../../nbs/lib/construction/livefact.ipynb #1022f841
+def _in_order(result: Reviewed) -> Reviewed:
+    items = sorted(
+        (replace(item, text=" ".join(item.text.split())) for item in result.data), key=lambda item: item.id
     )
-    return Reviewed(replace(result.data, items=tuple(items)), labels, result.dropped)
+    return Reviewed(
+        replace(result.data, items=tuple(items)),
+        result.labels.sort_values("item_id", kind="stable"),
+        result.dropped,
+    )
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -61,11 +55,20 @@ class LiveFactBuild(Build):
     search_url: str | None = None
     per_label: int = 2
     min_evidence: int = 2
+    same_story: float = SAME_STORY
     shifter: ModelLike | None = DEFAULT_SHIFTER
+
+    def __post_init__(self) -> None:
+        if min(self.per_label, self.min_evidence) < 1 or not 0 < self.same_story <= 1:
+            raise VexError(
+                "per_label and min_evidence must be 1 or more, and same_story above 0 and at most 1."
+            )
+        self._shift = None if self.shifter is None else EntityShift(self.shifter, self.cache)
+        super().__post_init__()
 
     def events(self) -> list[Event]:
         """The distinct storylines among the headlines."""
-        return find_events(self.shop, self.shop.news(self.news, **self.reading), self.limit)
+        return find_events(self.shop, self.shop.news(self.news, **self.reading), self.limit, self.same_story)
 
     def evidence(self) -> list[Event]:
         """The events with their evidence."""
@@ -90,7 +93,7 @@ class LiveFactBuild(Build):
 
     def export(self) -> Path:
         """Write the six files and the card to `release`, and the same with entities shifted to `shifted`."""
-        result = _numbered(self.reviewed())
+        result = _in_order(self.reviewed())
         checks = check_release(result.data)
         facts = write_card(self.release, self.shop, result, _ABOUT, checks)
         save_livefact(result.data, self.release, synthetic_claims=True, **facts)
@@ -98,14 +101,20 @@ class LiveFactBuild(Build):
             f"Check: {check}, {n:,} found (checks.csv)."
             for check, n in checks["check"].value_counts().items()
         ]
-        if self.shifter is not None:
-            shift = EntityShift(self.shifter, self.cache, self.shop.budget)
+        shifted = self.shop.folder / "shifted"
+        for stale in (*shifted.glob("livefact_*.jsonl"), shifted / "release.json"):
+            stale.unlink(missing_ok=True)  # it may hold a claim that has been flagged since
+        if shift := self._shift:
             try:
-                shift(result.data)
+                with self.shop.spending() as shift.budget:
+                    shift(result.data)
             except VexError as error:
                 raise VexError(
                     f"The release is in {self.release}, but entity shift failed: {error}"
                 ) from error
             if shift.result:
-                lines.append(f"Shifted: {shift.result.save(self.shop.folder / 'shifted')}. {shift.result}")
+                write_card(shifted, self.shop, replace(result, data=shift.result.data), _ABOUT)
+                lines.append(
+                    f"Shifted: {shift.result.save(shifted, synthetic_claims=True, **facts)}. {shift.result}"
+                )
         return self._exported(result.data, *lines)

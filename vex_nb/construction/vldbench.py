@@ -59,19 +59,19 @@ publisher. The texts and images belong to their publishers. Emails, phone number
 pattern, which can miss some. Unsafe content is removed only where a reviewer flagged it. Categories are the model's, and \
 were not reviewed. `votes.csv` holds the model's three assessments of each label, with its rationales."""
 
-# %% ../../nbs/lib/construction/vldbench.ipynb #902dfc6b
+# %% ../../nbs/lib/construction/vldbench.ipynb #afb5d3dc
 def read_categories(reply: str) -> dict[str, float]:
-    """Categories with their confidence, the likeliest first."""
+    """Up to three categories with their confidence, the likeliest first."""
     found = {}
     for name in CATEGORIES:
         spelt = name.replace(" and ", " (?:and|&) ")
         if match := re.search(
-            rf"(?i)(?<![\w/]){spelt}[*\"' ]{{0,3}}[:(=][*\"' ]{{0,3}}(\d*\.?\d+)( ?%)?", reply
+            rf"(?i)(?<![\w/]){spelt}[*\"' ]{{0,3}}[:(=][*\"' ]{{0,3}}(\d*[.,]?\d+)( ?%)?", reply
         ):
-            found[name] = float(match[1]) / (100 if match[2] else 1)
+            found[name] = float(match[1].replace(",", ".")) / (100 if match[2] else 1)
     if not any(found.values()) or max(found.values()) > 1:
         raise Malformed("no known category with a confidence from 0 to 1")
-    return {name: score for name, score in sorted(found.items(), key=lambda pair: -pair[1]) if score}
+    return {name: score for name, score in sorted(found.items(), key=lambda pair: -pair[1])[:3] if score}
 
 
 def categorise(shop: Workshop, articles: Sequence[Item], like: Request) -> list[Item]:

@@ -50,7 +50,7 @@ def _addresses(host: str, allow_private: bool) -> list[str]:
         raise Unfetchable("a private address (see --allow-private)", passing=True)
     return list(dict.fromkeys(found))
 
-# %% ../../nbs/lib/construction/web.ipynb #434ce4a6
+# %% ../../nbs/lib/construction/web.ipynb #febd0834
 class Fetcher:
     """Waits `delay` seconds between requests to one host, and gives each at most `timeout` seconds."""
 
@@ -91,9 +91,8 @@ class Fetcher:
                     self._robots[site] = parse(
                         self.get(site, robots=False).content.decode("utf-8-sig", "replace")
                     )
-                except (
-                    Unfetchable
-                ) as error:  # RFC 9309: a missing file allows all, an unreachable one nothing
+                except Unfetchable as error:
+                    # RFC 9309: a missing file allows all, an unreachable one nothing.
                     self._robots[site] = None if error.passing else parse("")
         if (rules := self._robots[site]) is None:
             raise Unfetchable("robots.txt could not be read", passing=True)

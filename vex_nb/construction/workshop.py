@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['BUILD_FORMAT', 'Stage', 'Malformed', 'Workshop']
 
-# %% ../../nbs/lib/construction/workshop.ipynb #373d174b
+# %% ../../nbs/lib/construction/workshop.ipynb #2fd074a2
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from .feeds import collect, is_url, read_feed
-from ..core import VexError, digest
+from ..core import VexError, digest, log
 from ..data.tables import Source
 from ..files import PathLike, read_stored, write_csv, write_json
 from ..generation.asking import ask
@@ -53,7 +54,7 @@ def _usable(reply: Reply) -> str:
         raise Malformed("the reply was cut off (see --max-new-tokens)")
     return visible(reply.text)
 
-# %% ../../nbs/lib/construction/workshop.ipynb #4171af43
+# %% ../../nbs/lib/construction/workshop.ipynb #1d3e3342
 class Workshop:
     """The folder of one build."""
 
@@ -112,6 +113,10 @@ class Workshop:
         write_csv(self.folder / "dropped.csv", self.drops())
         if not kept:
             reasons = Counter(reason for _, reason, _ in self.dropped[stage]).most_common(4)
+            if (self.folder / "release").exists():
+                log.warning(
+                    f"{self.folder / 'release'} is from an earlier run, and lacks any reviews made since."
+                )
             listed = "; ".join(f"{reason} ({n:,})" for reason, n in reasons) or "there was no input"
             raise VexError(
                 f"Nothing is left after the {stage} stage: {listed}. See {self.folder / 'dropped.csv'}."
@@ -150,11 +155,17 @@ class Workshop:
     def _ask(self, requests: Iterable[Request]) -> list[Reply]:
         if not (wanted := list(requests)):
             return []
+        with self.spending() as budget:
+            return ask(self.model, wanted, self.cache, budget)
+
+    @contextmanager
+    def spending(self) -> Iterator[Budget | None]:
+        """The budget, with what earlier runs spent. What the block spends is noted for later ones."""
         ledger, budget = self.stage("spending"), self.budget
         if budget:
             budget.charges |= {key: record["cost"] for key, record in ledger.records.items()}
         try:
-            return ask(self.model, wanted, self.cache, budget)
+            yield budget
         finally:
             for key in set(budget.charges) - set(ledger.records) if budget else ():
                 ledger.put(key, cost=budget and budget.charges[key])

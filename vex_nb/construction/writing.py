@@ -6,7 +6,7 @@
 __all__ = ['GIVEAWAY', 'CONTEXT_PROMPT', 'CLAIM_PROMPTS', 'read_line', 'read_claim', 'plain', 'write_contexts', 'slices_of_claim',
            'write_claims', 'propose_labels']
 
-# %% ../../nbs/lib/construction/writing.ipynb #c0f50877
+# %% ../../nbs/lib/construction/writing.ipynb #8cca88b8
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +25,8 @@ from ..tasks import fields_of, get_task
 
 GIVEAWAY = re.compile(
     r"(?i)\b(fake|ambiguous|unverifi(?:ed|able)|unconfirmed|fabricated|hoax|rumou?r(?:s|ed)?|allegedly|reportedly"
-    r"|supposedly|purported(?:ly)?|secretly|unnamed|the (?:evidence|headlines))\b"
+    r"|supposedly|purported(?:ly)?|secretly|unnamed|the (?:evidence|headlines)|this (?:claim|statement))\b"
+    r"|(?:[(\[]|\blabel: ?|[.–—-] )(?:true|false|real)\W*$"
 )
 
 # %% ../../nbs/lib/construction/writing.ipynb #9697cea8
@@ -50,7 +51,7 @@ def _request(event: Event, instruction: str, like: Request) -> Request:
     prompt = f"{shared}\n\n{instruction}"
     return replace(like, prompt=prompt, spare=(len(start), len(shared)), keep_end=True, shared=len(shared))
 
-# %% ../../nbs/lib/construction/writing.ipynb #bf46b930
+# %% ../../nbs/lib/construction/writing.ipynb #620f0e58
 def read_line(reply: str, lead: str, most: int) -> str:
     """The one line of `reply` that starts with `lead:`, if it has from 5 to `most` words."""
     lines = re.findall(rf"(?im)^[\s*#>-]{{0,6}}{lead}\**:[\s*]*(.+)$", reply)
@@ -69,7 +70,7 @@ def read_claim(reply: str, event: Event, others: Sequence[str]) -> str:
     """The claim in `reply`, if it is about `event`, new, and worded so as not to give its label away."""
     claim = read_line(reply, "Claim", 80)
     titles = [event.title, *(entry.title for entry in event.evidence)]
-    if any(word.lower() not in " ".join(titles).lower() for word in GIVEAWAY.findall(claim)):
+    if any(found[0].lower() not in " ".join(titles).lower() for found in GIVEAWAY.finditer(claim)):
         raise Malformed("its wording gives the label away")
     if not any(stems(claim) & stems(title) for title in titles):
         raise Malformed("it is not about the event")
@@ -84,7 +85,7 @@ def plain(text: str) -> str:
     """`text` without case or punctuation."""
     return " ".join(re.findall(r"\w+", text.lower()))
 
-# %% ../../nbs/lib/construction/writing.ipynb #e451ffda
+# %% ../../nbs/lib/construction/writing.ipynb #94b007df
 def write_contexts(shop: Workshop, events: Sequence[Event], like: Request) -> dict[str, str]:
     """The context of each event that got one. `like` holds the decoding settings."""
     titles = {event.id: stems(event.title) for event in events}
@@ -105,14 +106,11 @@ def write_contexts(shop: Workshop, events: Sequence[Event], like: Request) -> di
 
 
 def slices_of_claim(event: Event, context: str, record: Record) -> list[Item]:
-    """A written claim at each offset, with its classification label. Its id is provisional."""
-    labels, meta = (
-        {"cls": record["key"].split("/")[1]},
-        {"event_title": event.title, "models": {"cls": record["model"]}},
-    )
-    claim = Item(
-        f"{event.id}-{digest(record['value'])[:8]}", record["value"], labels, event.id, event.day, meta=meta
-    )
+    """A written claim at each offset, with its classification label."""
+    labels = {"cls": record["key"].split("/")[1]}
+    meta = {"event_title": event.title, "models": {"cls": record["model"]}}
+    number = int(digest(record["value"]), 16) % 10**9  # in the published releases, 1 and 2 are always Real
+    claim = Item(f"{event.id}-{number}", record["value"], labels, event.id, event.day, meta=meta)
     return [
         replace(claim, offset=k, context=context, evidence=known_by(event.evidence, event.day, k))
         for k in OFFSETS
@@ -142,7 +140,10 @@ def write_claims(
         return claim
 
     shop.start("claims")
-    while pairs := [pair for pair, count in wanted.items() if count > slot]:
+    # A claim that was written stays, even if the rejection that called for it is taken back.
+    while pairs := [
+        p for p, count in wanted.items() if count > slot or f"{p[0]}/{p[1]}/{slot + 1}" in store.records
+    ]:
         slot, requests = slot + 1, {}
         for name, label in pairs:
             earlier = "".join(f"\n- {slices[0].text}" for slices in written[name, label])

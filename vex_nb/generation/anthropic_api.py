@@ -14,7 +14,7 @@ from .remote import Body, Remote
 
 _FINISH = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 
-# %% ../../nbs/lib/generation/anthropic_api.ipynb #35dcbac5
+# %% ../../nbs/lib/generation/anthropic_api.ipynb #4ad534e3
 class AnthropicModel(Remote):
     """A model behind the Messages API."""
 
@@ -47,10 +47,8 @@ class AnthropicModel(Remote):
 
     def read(self, answer: Body) -> Reply:
         usage = answer.get("usage") or {}
-        read, written = (
-            usage.get("cache_read_input_tokens") or 0,
-            usage.get("cache_creation_input_tokens") or 0,
-        )
+        read = usage.get("cache_read_input_tokens") or 0
+        written = usage.get("cache_creation_input_tokens") or 0
         fresh = usage.get("input_tokens")  # unlike OpenAI's count, this leaves out the cached tokens
         return Reply(
             "".join(block["text"] for block in answer["content"] if block["type"] == "text"),

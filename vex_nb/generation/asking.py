@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Answers', 'Job', 'ask']
 
-# %% ../../nbs/lib/generation/asking.ipynb #bec44c2a
+# %% ../../nbs/lib/generation/asking.ipynb #27511937
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from typing import Any
 
 import filelock
 
-from ..core import Stopped, VexError, digest, log
+from ..core import OverBudget, Stopped, VexError, digest, log
 from ..files import PathLike, write_failed
 from .batches import Batches, Store
 from .budget import Budget, Price, price_of, prompt_tokens
@@ -26,7 +26,7 @@ from .remote import Remote
 from ..images import BadImage, Picture
 from ..progress import Progress
 
-# %% ../../nbs/lib/generation/asking.ipynb #52f93543
+# %% ../../nbs/lib/generation/asking.ipynb #36857a55
 @dataclass
 class Answers:
     """The replies to a job, in the order of its requests."""
@@ -142,9 +142,8 @@ class Job:
                 self.cache.refresh()
                 waiting = batches.collect(store) & set(self.open_keys())
                 if self.model.batch and (wave := self._wave(budget, waiting)):
-                    if (
-                        not probed
-                    ):  # one live request finds a bad key or a refused setting now, and not tomorrow
+                    # One live request finds a bad key or a refused setting now, and not tomorrow.
+                    if not probed:
                         self._send([wave.pop(0)], store)
                         probed = True
                     batches.submit({key: self.requests[key] for key in wave}, store)
@@ -172,18 +171,16 @@ class Job:
                 budget.charges[self.cache.folder.name + key] = (
                     Budget.worst(request, price) if cost is None else cost
                 )
-        left, wave = (
-            budget.cap - budget.spent - sum(Budget.worst(self.requests[k], price, True) for k in waiting),
-            [],
-        )
+        left = budget.cap - budget.spent - sum(Budget.worst(self.requests[k], price, True) for k in waiting)
+        wave = []
         for key in keys:
             if (left := left - Budget.worst(self.requests[key], price, self.model.batch)) < 0:
                 break
             wave.append(key)
         if keys and not wave and not waiting:
-            raise Stopped(
+            raise OverBudget(
                 f"Stopped at the spending cap of ${budget.cap:g}: ${budget.spent:.4f} spent, {len(keys):,} requests "
-                "to go. The replies are stored; run again with a higher cap (--max-cost) to go on."
+                "to go. The replies are stored; run again with a higher max_cost (--max-cost) to go on."
             )
         return wave
 

@@ -27,7 +27,7 @@ MOST_REQUESTS, MOST_BYTES = 50_000, 190_000_000
 _CLOCK_SLACK = 3600
 Store = Callable[[str, Reply], None]
 
-# %% ../../nbs/lib/generation/batches.ipynb #7beb376b
+# %% ../../nbs/lib/generation/batches.ipynb #b3732218
 class Batches:
     """One model's open batches. Their tickets are in `folder`."""
 
@@ -73,10 +73,8 @@ class Batches:
     def _send(self, chunk: Mapping[str, tuple[Body, Reply]]) -> None:
         mark = uuid.uuid4().hex[:12]
         blanks = {key: [blank.removed, blank.sent] for key, (_, blank) in chunk.items()}
-        ticket, path = (
-            {"format": BATCH_FORMAT, "mark": mark, "time": time.time(), "requests": blanks},
-            self.folder / f"batch-{mark}.json",
-        )
+        ticket = {"format": BATCH_FORMAT, "mark": mark, "time": time.time(), "requests": blanks}
+        path = self.folder / f"batch-{mark}.json"
         with self._api() as api:
             write_json(path, ticket)
             batch_id = api.create({f"{mark}-{key}": body for key, (body, _) in chunk.items()}, mark)
@@ -120,9 +118,8 @@ class Batches:
             try:
                 results: Results | None = api.results(batch_id)
             except self.model.sdk.NotFoundError:
-                if (
-                    time.time() - ticket["time"] < 28 * 86400
-                ):  # not expired, so more likely another account's key
+                # Not expired, so more likely another account's key.
+                if time.time() - ticket["time"] < 28 * 86400:
                     raise
                 continue
             running = running or results is None

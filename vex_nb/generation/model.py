@@ -14,7 +14,7 @@ from typing import Any
 from ..core import VexError
 from ..images import Picture
 
-# %% ../../nbs/lib/generation/model.ipynb #093f57ae
+# %% ../../nbs/lib/generation/model.ipynb #ba5f8616
 @dataclass(frozen=True, slots=True)
 class Request:
     """One prompt with its decoding settings."""
@@ -32,9 +32,8 @@ class Request:
     spare: tuple[int, int] = (0, 0)  # the span of the prompt that may be shortened
     keep_end: bool = False  # shorten it by whole lines from its start, not by words from its end
     shared: int = 0  # the length of the prefix that other requests have too
-    parts: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the prompt's ingredients, for models that read none
+    # The prompt's ingredients, for models that read none.
+    parts: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ def check_no_secrets(parameters: Mapping[str, Any]) -> None:
             f"{secret[0]} would be saved in the report. Keys come from environment variables only."
         )
 
-# %% ../../nbs/lib/generation/remote.ipynb #ee1ef716
+# %% ../../nbs/lib/generation/remote.ipynb #aa581ce7
 class Remote(Model):
     """A model behind an SDK. `extra` is added to every request's body. `batch` uses the batch API, and `wait` waits for it."""
 
@@ -148,14 +148,12 @@ class Remote(Model):
         with self.client() as client, ExitStack() as connections:
             mine, tls = threading.local(), self.http.create_ssl_context()
 
-            lean = {
-                name: self.sdk.Omit() for name in client.platform_headers()
-            }  # optional, and slow to check each time
+            # Optional, and slow to check each time.
+            lean = {name: self.sdk.Omit() for name in client.platform_headers()}
 
             def send(index: int) -> Reply:
-                if not hasattr(
-                    mine, "client"
-                ):  # a shared pool would look over every connection for each request
+                # A shared pool would look over every connection for each request.
+                if not hasattr(mine, "client"):
                     pool = connections.enter_context(self.sdk.DefaultHttpxClient(verify=tls))
                     mine.client = client.copy(http_client=pool, default_headers=lean)
                 return self.send(mine.client, requests[index])

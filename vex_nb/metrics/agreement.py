@@ -24,7 +24,7 @@ _COLUMNS = {
     "label": ["rating", "value"],
 }
 
-# %% ../../nbs/lib/metrics/agreement.ipynb #fb28e032
+# %% ../../nbs/lib/metrics/agreement.ipynb #cdf1ad55
 def _plain(label: object) -> str:
     try:
         return f"{float(str(label).replace(',', '.')):g}"
@@ -32,11 +32,14 @@ def _plain(label: object) -> str:
         return str(label).strip().lower()
 
 
-def _read(source: Source, columns: Mapping[str, str] | None) -> pd.DataFrame:
+def _read(source: Source, columns: Mapping[str, str] | None, labels: set[str]) -> pd.DataFrame:
     notes, given = Notes(), dict[tuple[str, str], str]()
     for row in read_rows(source, _COLUMNS, list(_COLUMNS), notes, columns):
         item, rater, label = map(row.text, _COLUMNS)
-        if is_missing(label):
+        if is_missing(label) and _plain(label) not in labels:
+            notes.add(
+                f"Ratings {label!r} taken as missing; name it in order= if it is a label", row.where
+            ) if label else None
             continue
         if not item or not rater:
             raise row.error("a rating needs an item and a rater.")
@@ -62,7 +65,7 @@ def _scale(labels: set[str], level: str, order: Sequence[object] | None) -> list
     except ValueError:
         raise VexError("Ordinal labels must be numbers, or be listed from low to high in order=.") from None
 
-# %% ../../nbs/lib/metrics/agreement.ipynb #75517fd1
+# %% ../../nbs/lib/metrics/agreement.ipynb #a9b90fda
 _Draws = tuple[Array, int, str]
 
 
@@ -114,7 +117,7 @@ def agreement(
 
     `level` (`nominal` or `ordinal`) applies to alpha. An undefined statistic is NaN, and `note` says why.
     """
-    rows = _read(ratings, columns)
+    rows = _read(ratings, columns, {"none", *map(_plain, order or ())})
     scale = _scale(set(rows["label"]), level, order)
     rows = rows[rows.duplicated("item", keep=False)]
     if rows.empty:

@@ -34,7 +34,7 @@ def metrics_of(counts: Array) -> dict[str, Array]:
         }
     return {name: np.where(actual.sum(-1) > 0, value, np.nan) for name, value in found.items()}
 
-# %% ../../nbs/lib/metrics/bootstrap.ipynb #b895fb55
+# %% ../../nbs/lib/metrics/bootstrap.ipynb #82bcc3e4
 class Resampler:
     """Sums per-event values over resamples. Row 0 of every result is the data as it is."""
 
@@ -57,10 +57,8 @@ class Resampler:
         """Confusion counts of shape (resample, seed, gold, predicted + 1)."""
         k, index = len(labels), pd.Index(labels)
         seeds, distinct = pd.factorize(rows["seed"], sort=True)
-        actual, predicted = (
-            index.get_indexer(rows[f"gold_{gold}"]),
-            index.get_indexer(rows["prediction"]) % (k + 1),
-        )
+        actual = index.get_indexer(rows[f"gold_{gold}"])
+        predicted = index.get_indexer(rows["prediction"]) % (k + 1)
         cells = (seeds * k + actual) * (k + 1) + predicted
         return self.sums(rows["event_id"], cells, len(distinct) * k * (k + 1)).reshape(
             -1, len(distinct), k, k + 1
@@ -69,10 +67,8 @@ class Resampler:
     def mean(self, events: pd.Series, values: Sequence[float] | pd.Series) -> Array:
         """For each resample, the mean of `values`."""
         cells = np.zeros(len(events), dtype=int)
-        total, count = (
-            self.sums(events, cells, 1, np.asarray(values, dtype=float)),
-            self.sums(events, cells, 1),
-        )
+        total = self.sums(events, cells, 1, np.asarray(values, dtype=float))
+        count = self.sums(events, cells, 1)
         return np.where(count > 0, _ratio(total, count), np.nan)[:, 0]
 
 # %% ../../nbs/lib/metrics/bootstrap.ipynb #dafbd6e6

@@ -125,7 +125,7 @@ def compare(
         raise VexError("Give two runs, or one run with a condition beside clean.")
     return adjust(pd.DataFrame(rows).astype({"offset": "Int64"}), method)
 
-# %% ../../nbs/lib/metrics/comparisons.ipynb #e1f0b2de
+# %% ../../nbs/lib/metrics/comparisons.ipynb #b5be7008
 def headline_cell(runs: Sequence[Run]) -> Cell:
     """LiveFact's average, or macro-F1 on the multimodal label if any run saw images and on the text label if none did."""
     golds = [
@@ -140,10 +140,8 @@ def leaderboard(runs: Sequence[Run], strict: bool = False, method: str = "holm")
     """Runs on the same data by their headline score, with ranks that show ties."""
     if len({run.info["data"]["hash"] for run in runs}) != 1:
         raise VexError("A leaderboard needs runs on the same data. Use compare for runs that only overlap.")
-    cell, clean = (
-        headline_cell(runs),
-        [slim(r.predictions, strict).query("condition == 'clean'") for r in runs],
-    )
+    cell = headline_cell(runs)
+    clean = [slim(r.predictions, strict).query("condition == 'clean'") for r in runs]
     resampler = Resampler(clean[0]["event_id"])
     draws, events = [draws_of(rows, resampler)[cell] for rows in clean], len(resampler.events)
     tests = [

@@ -72,7 +72,7 @@ def robustness(run: Run, metric: str = "macro_f1") -> pd.DataFrame:
         rows.append(row | {f"{what}_changed": share for what, share in change.items()})
     return pd.DataFrame(rows)
 
-# %% ../../nbs/lib/metrics/robustness.ipynb #5947bfd5
+# %% ../../nbs/lib/metrics/robustness.ipynb #f44c80e5
 def ssa(run: Run, condition: str = "entity-shift") -> pd.DataFrame:
     """`delta` in points, `otr` in percent and `ssa` = delta x otr / 100, as in the paper, with 95% intervals."""
     if condition not in run.info["conditions"]:
@@ -80,9 +80,7 @@ def ssa(run: Run, condition: str = "entity-shift") -> pd.DataFrame:
     resampler, draws, parts = _draws(run, main_cell(run))
     pairs = parts["clean"].merge(parts[condition], on=["item_id", "event_id", "offset", "seed"])
     overturned = pairs["prediction_x"].fillna("") != pairs["prediction_y"].fillna("")
-    delta, otr = (
-        100 * (draws["clean"] - draws[condition]),
-        100 * resampler.mean(pairs["event_id"], overturned),
-    )
+    delta = 100 * (draws["clean"] - draws[condition])
+    otr = 100 * resampler.mean(pairs["event_id"], overturned)
     found = {"delta": delta, "otr": otr, "ssa": delta * otr / 100}
     return pd.DataFrame({name: interval(values, len(resampler.events)) for name, values in found.items()}).T

@@ -52,7 +52,7 @@ numbers, dates and job titles. Reply with one JSON object that maps each name, s
 Text:
 """
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #5a6e9076
+# %% ../../nbs/lib/perturbation/entities.ipynb #eb808898
 def _texts(data: Dataset) -> dict[str, tuple[list[str], list[str]]]:
     """For each event, its prose and its headlines."""
     wanted = {item.event or item.id for item in data}
@@ -113,9 +113,8 @@ def _by_chat(
     ):
         if reply.finish == "error":
             raise VexError(f"No mapping for {event}: {reply.error} Run it again to retry.")
-        pairs = re.findall(
-            r'"([^"\\\n]+)"\s*:\s*"([^"\\\n]+)"', _unescaped(visible(reply.text))
-        )  # survives a cut-off reply
+        # Survives a cut-off reply.
+        pairs = re.findall(r'"([^"\\\n]+)"\s*:\s*"([^"\\\n]+)"', _unescaped(visible(reply.text)))
         mappings[event] = checked_mapping(text, dict(pairs))
         if not mappings[event]:
             notes.add("Events left as they are, since the model's reply held no usable mapping", event)
@@ -125,7 +124,7 @@ def _by_chat(
 def _unescaped(text: str) -> str:
     return re.sub(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #7f107ce7
+# %% ../../nbs/lib/perturbation/entities.ipynb #b1a2abd8
 def _shifted(item: Item, swap: Callable[[str], str]) -> Item:
     evidence = tuple(
         replace(entry, title=swap(entry.title), source=swap(entry.source)) for entry in item.evidence
@@ -143,12 +142,12 @@ class Shift:
     mapping: pd.DataFrame
     survivors: pd.DataFrame
 
-    def save(self, folder: PathLike) -> Path:
+    def save(self, folder: PathLike, **card: object) -> Path:
         """Write mapping.csv, survivors.csv and, for claims, the shifted release."""
         write_csv(Path(folder, "mapping.csv"), self.mapping)
         write_csv(Path(folder, "survivors.csv"), self.survivors)
         return (
-            save_livefact(self.data, folder, entity_shifted=True)
+            save_livefact(self.data, folder, entity_shifted=True, **card)
             if self.data.kind == "livefact"
             else Path(folder)
         )

@@ -62,7 +62,7 @@ Philippines | Filipino, Philippine
 Turkey, Türkiye, Turkiye | Turkish"""
 _DEMONYM = re.compile(r"(?:ians?|ans?|ese|ish|is?)$")
 
-# %% ../../nbs/lib/perturbation/names.ipynb #4a44806f
+# %% ../../nbs/lib/perturbation/names.ipynb #4b3c1ff9
 def replacer(mapping: Mapping[str, str]) -> Callable[[str], str]:
     """A function that applies `mapping` to a text, also to names in capitals."""
     every = {old.upper(): new.upper() for old, new in mapping.items() if len(old) > 3} | dict(mapping)
@@ -70,16 +70,14 @@ def replacer(mapping: Mapping[str, str]) -> Callable[[str], str]:
     pattern = re.compile(rf"(?<!\w)(?:([Aa])n? )?({names})(?!\w)")
 
     def swap(match: re.Match[str]) -> str:
-        new, ends_sentence = (
-            every[match[2]],
-            match[2].endswith(".") and not match.string[match.end() :].strip(),
-        )
+        new = every[match[2]]
+        ends_sentence = match[2].endswith(".") and not match.string[match.end() :].strip()
         article = f"{match[1]}{'n' * (new[0] in 'AEIOU')} " if match[1] else ""
         return article + new + "." * ends_sentence
 
     return lambda text: pattern.sub(swap, text)
 
-# %% ../../nbs/lib/perturbation/names.ipynb #8f349ca9
+# %% ../../nbs/lib/perturbation/names.ipynb #a6f9549b
 class Renaming:
     """One event's mapping. Invented words depend on `seed` and the name, and occur nowhere in `text`."""
 
@@ -124,9 +122,8 @@ class Renaming:
             for word in words
             if kind == "PER" or len(words) == 1 or word.isupper() or not wordnet().is_ordinary(word)
         ]
-        if name in self.mapping or (
-            kind != "PER" and name.istitle() and name.lower() in self.words
-        ):  # "Angel", in a headline
+        # "Angel", in a headline.
+        if name in self.mapping or (kind != "PER" and name.istitle() and name.lower() in self.words):
             return
         for word in own:
             self.mapping.setdefault(

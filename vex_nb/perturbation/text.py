@@ -50,17 +50,15 @@ def synonyms(text: str, dice: random.Random, share: float | None = 0.15) -> str:
         return "".join(swap(sentence, lambda _: dice.randint(1, 2)) for sentence in _SENTENCE.split(text))
     return swap(text, lambda words: int(share * words))
 
-# %% ../../nbs/lib/perturbation/text.ipynb #76631e6f
+# %% ../../nbs/lib/perturbation/text.ipynb #a77c8ebc
 def misspellings(text: str, dice: random.Random, share: float | None = 0.2) -> str:
     """Misspell `share` of the words, as far as there are words that are not stop words."""
 
     def typo(word: str) -> str:
         at = dice.randrange(1, len(word) - 1)
         letter = dice.choice([c for c in string.ascii_lowercase if c != word[at]])
-        inserted, swapped = (
-            word[:at] + letter + word[at:],
-            word[:at] + word[at + 1] + word[at] + word[at + 2 :],
-        )
+        inserted = word[:at] + letter + word[at:]
+        swapped = word[:at] + word[at + 1] + word[at] + word[at + 2 :]
         if share is None:
             return dice.choice([inserted, swapped if swapped != word else inserted])
         return dice.choice([inserted, word[:at] + word[at + 1 :], word[:at] + letter + word[at + 1 :]])

@@ -154,7 +154,7 @@ def costs(study: Study) -> Cells:
     yield from paid.values()
     yield from (cell for cell in scores(study) if (cell["section"], cell["row"]) in paid)
 
-# %% ../../nbs/lib/reporting/livefact_cells.ipynb #938c713e
+# %% ../../nbs/lib/reporting/livefact_cells.ipynb #a4c6bc07
 def error_breakdown(study: Study) -> Cells:
     """Section D.4, in percent of the claims that are Fake in inference mode at 0."""
     for run in study.of("livefact", lambda run: "gold_inf" in run.predictions):
@@ -195,10 +195,8 @@ def _cut(text: str) -> str:
 
 def confusions(study: Study, page: int) -> Iterable[dict[str, object]]:
     """Figures 12 to 15: a quarter of the models each, or five if that is more."""
-    runs, several = (
-        study.of("livefact", lambda run: not run.name.startswith("always-")),
-        len(study.sections("livefact")) > 1,
-    )
+    runs = study.of("livefact", lambda run: not run.name.startswith("always-"))
+    several = len(study.sections("livefact")) > 1
     size = max(5, -(-len(runs) // 4))
     for run in runs[page * size : (page + 1) * size]:
         name = f"{run.name} [{run.info['section']}]" if several else run.name

@@ -31,16 +31,14 @@ def _names(keys: pd.Index) -> list[str]:
 def _legend(figure: Any, ax: Any) -> None:
     figure.legend(*ax.get_legend_handles_labels(), loc="outside right upper", fontsize=7.5)
 
-# %% ../../nbs/lib/reporting/plots.ipynb #918ff954
+# %% ../../nbs/lib/reporting/plots.ipynb #030a7aed
 def cost_frontier(cells: pd.DataFrame) -> Any:
     """Figure 1: the `average` score against `cost`."""
     import seaborn
 
     points = by_row(cells).dropna(subset=["cost", "average"]).query("cost > 0").sort_values("cost")
-    models, front = (
-        list(points.index.get_level_values("row")),
-        points[points["average"] >= points["average"].cummax()],
-    )
+    models = list(points.index.get_level_values("row"))
+    front = points[points["average"] >= points["average"].cummax()]
     with canvas(9, 5.8) as (figure, (ax,)):
         (line,) = ax.step(front["cost"], front["average"], where="post", color=GREY, lw=1, ls="--", zorder=1)
         palette = {model: colour(model) for model in models}
@@ -127,7 +125,7 @@ def reasoning_gap(cells: pd.DataFrame) -> Any:
         ax.set(xlabel="Inference minus classification accuracy at -3 (points)", ylabel="")
     return figure
 
-# %% ../../nbs/lib/reporting/plots.ipynb #88fa2924
+# %% ../../nbs/lib/reporting/plots.ipynb #7be30afa
 def dots(cells: pd.DataFrame, label: str = "Score (%)") -> Any:
     """A line for each row and a marker for each quantity, in the row's colour, with intervals where cells have them."""
     from matplotlib.lines import Line2D
@@ -138,11 +136,9 @@ def dots(cells: pd.DataFrame, label: str = "Score (%)") -> Any:
         keys = []
         for index, quantity in enumerate(quantities):
             y = np.arange(len(names)) + (index - (len(quantities) - 1) / 2) * 0.6 / len(quantities)
-            colours, shape, filled = (
-                [colour(name) for name in names],
-                "osD^vP"[index % 6],
-                index % 2 or len(quantities) == 1,
-            )
+            colours = [colour(name) for name in names]
+            shape = "osD^vP"[index % 6]
+            filled = index % 2 or len(quantities) == 1
             ax.hlines(y, low[quantity], high[quantity], colors=colours, lw=1.2)
             ax.scatter(
                 values[quantity],

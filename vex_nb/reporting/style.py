@@ -6,7 +6,7 @@
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PINK', 'SKY', 'GREY', 'PALETTE', 'MARKERS', 'colour', 'markers', 'canvas',
            'footnote', 'signed', 'label_points']
 
-# %% ../../nbs/lib/reporting/style.ipynb #178922d2
+# %% ../../nbs/lib/reporting/style.ipynb #deda749f
 import io
 import re
 import textwrap
@@ -17,15 +17,13 @@ from typing import Any
 from ..core import seeded
 
 # Okabe and Ito's palette, then Paul Tol's muted one. Both were designed for colour-blind readers.
-BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#777777",
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+GREY = "#777777"
 PALETTE = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#332288", "#999933", "#882255", "#44AA99", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p")
 _FAMILIES = {

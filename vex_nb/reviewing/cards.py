@@ -6,12 +6,14 @@
 __all__ = ['DECISIONS', 'SCALE', 'Card', 'question_of', 'caption', 'by_id', 'card_key', 'data_cards', 'rationales',
            'rationale_cards', 'stratified']
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #20a218f5
+# %% ../../nbs/lib/reviewing/cards.ipynb #7364607c
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,9 @@ from ..runs import Run
 
 DECISIONS = ("keep", "reject", "unsafe")
 SCALE = ("1", "2", "3", "4", "5")
+_FAMILIES = (
+    r"(?:Claude|ChatGPT|GPT|Qwen|Llama|LLaVA|DeepSeek|Mistral|Gemini|Gemma|Kimi|SmolLM|SmolVLM)(?:-?\d\w*)?"
+)
 
 # %% ../../nbs/lib/reviewing/cards.ipynb #a0cbae11
 @dataclass(frozen=True)
@@ -140,22 +145,28 @@ def data_cards(data: Dataset, folder: Path) -> Iterator[Card]:
             _reference(item.image, folder),
         )
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #87df0a80
+# %% ../../nbs/lib/reviewing/cards.ipynb #e3a91b20
 def rationales(run: Run, limit: int | None = None) -> Iterator[tuple[str, Item, str]]:
     """A key, the item and the reply without its thinking, for up to `limit` of the run's items."""
     rows, items = run.predictions, {(item.id, item.offset): item for item in run.data}
     rows = rows[(rows["condition"] == "clean") & (rows["seed"] == rows["seed"].iloc[0])]
     drawn = sorted(set(rows["item_id"]), key=digest)[:limit]
-    name = re.compile(rf"(?<!\w){re.escape(run.name.rpartition(':')[2])}(?!\w)", re.I)
+    if limit is not None and limit < 1:
+        raise VexError(f"The limit must be 1 or more, not {limit}.")
+    names = (run.name.rpartition(":")[2], run.info["model"]["identity"].get("model", "").rpartition("/")[2])
+    own = [
+        re.escape(name) for name in names if len(name) > 3 and not name.isalpha()
+    ]  # an alias can be "local"
+    name = re.compile(rf"(?<!\w)(?:{'|'.join([*own, _FAMILIES])})(?!\w)", re.I)
+
+    def masked(reply: str, item: Item) -> str:
+        news = f"{item.headline} {item.text}".lower()  # may itself be about a model
+        return name.sub(lambda found: found[0] if found[0].lower() in news else "[model]", reply)
+
     for row in rows[rows["item_id"].isin(drawn) & (rows["status"] == "ok")].itertuples():
         item, reply = items[row.item_id, None if pd.isna(row.offset) else row.offset], visible(row.reply)
         if len(reply.split()) > 3:
-            named = len(run.name) > 5 and not run.name.isalpha()  # a function can be called "article"
-            yield (
-                digest(run.info["id"], item.id, item.offset)[:16],
-                item,
-                name.sub("[model]", reply) if named else reply,
-            )
+            yield digest(run.info["id"], item.id, item.offset)[:16], item, masked(reply, item)
 
 
 def rationale_cards(
@@ -164,10 +175,8 @@ def rationale_cards(
     """Cards without the gold label or the model's name. `unsure` holds keys."""
     if run.folder is None:
         raise VexError(f"Save the run of {run.name} first (run.save), so that its ratings have a place.")
-    about, doubtful = (
-        {"id": run.info["id"], "folder": Path(os.path.relpath(run.folder, folder)).as_posix()},
-        set(unsure),
-    )
+    about = {"id": run.info["id"], "folder": Path(os.path.relpath(run.folder, folder)).as_posix()}
+    doubtful = set(unsure)
     for key, item, reply in rationales(run, limit):
         yield Card(
             key,
@@ -182,11 +191,13 @@ def rationale_cards(
             run=about,
         )
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #86c5fe48
+# %% ../../nbs/lib/reviewing/cards.ipynb #8844ae00
 def stratified(cards: Sequence[Card], size: int, seed: int = 0) -> list[Card]:
     """A sample with proportional allocation."""
     if size < 1:
         raise VexError(f"The sample must be 1 or more, not {size}.")
     order = sorted(cards, key=lambda card: (card.stratum, digest(card.key, seed)))
     size = min(size, len(order))
-    return [order[math.floor((n + 0.5) * len(order) / size)] for n in range(size)]
+    shares = Counter(order[math.floor((n + 0.5) * len(order) / size)].stratum for n in range(size))
+    strata = groupby(order, key=lambda card: card.stratum)
+    return [card for name, members in strata for card in islice(members, shares[name])]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['to_label_studio', 'read_label_studio', 'from_label_studio']
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #b2358b3b
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #d70d7da8
 import base64
 import json
 import re
@@ -21,12 +21,12 @@ from ..core import Notes, VexError
 from ..data.tables import Row, Source, as_text, read_rows
 from ..files import PathLike, write_json, write_text
 from .cards import Card, caption, stratified
-from .store import Answer, Reviews
+from .store import Answer, Reviews, open_reviews
 
 _PREFIX = "answer_"
 _IDS = ("card_id", "claim_id", "item_id", "unique_id")
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #2c32498c
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #f16920f5
 def _config(questions: Mapping[str, Sequence[str]], images: bool) -> str:
     view = xml.Element("View")
     xml.SubElement(view, "Text", name="title", value="$title")
@@ -77,7 +77,7 @@ def _task(card: Card, folder: Path, blind: bool, images: bool) -> dict[str, Any]
 
 
 def to_label_studio(
-    reviews: Reviews,
+    reviews: Reviews | PathLike,
     folder: PathLike,
     *,
     sample: int | None = None,
@@ -85,7 +85,8 @@ def to_label_studio(
     unsure: bool = False,
 ) -> Path:
     """Write `tasks.json` to import and `config.xml` to paste as the labelling interface."""
-    cards = [card for card in reviews.refresh().cards.values() if card.unsure or not unsure]
+    reviews = open_reviews(reviews)
+    cards = [card for card in reviews.cards.values() if card.unsure or not unsure]
     cards = sorted(stratified(cards, sample) if sample else cards, key=lambda card: card.key)
     if not cards:
         raise VexError(f"{reviews.folder} has no such cards.")
@@ -95,7 +96,7 @@ def to_label_studio(
     write_text(Path(folder, "config.xml"), _config(questions, images))
     return Path(folder)
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #847887ac
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #ce112db0
 def _value(cell: Any, row: Row) -> str:
     if isinstance(cell, str) and re.match(r'\s*(\[?\{\s*"(rating|choices|text)"|\[")', cell):
         try:
@@ -153,7 +154,7 @@ def read_label_studio(source: Source, questions: Sequence[str] | None = None) ->
             if not values or not rater:
                 notes.add("Annotations without an answer, left out", row.where)
             elif updated >= latest.get((item, rater), ("",))[0]:
-                about = (as_text(data.get("shown")).lower() == "blind", row.where)
+                about = (as_text(data.get("shown")).lower() == "blind", updated, row.where)
                 latest[item, rater] = (
                     updated,
                     [(item, rater, q.removeprefix(_PREFIX), v, *about) for q, v in values.items()],
@@ -164,19 +165,28 @@ def read_label_studio(source: Source, questions: Sequence[str] | None = None) ->
             "The export holds no answers. For a flat export of your own project, name the controls in questions=."
         )
     rows = [each for _, answers in latest.values() for each in answers]
-    return pd.DataFrame(rows, columns=["item", "rater", "question", "label", "blind", "where"])
+    return pd.DataFrame(rows, columns=["item", "rater", "question", "label", "blind", "updated", "where"])
 
 
-def from_label_studio(reviews: Reviews, source: Source, round: int = 1) -> int:
+def from_label_studio(reviews: Reviews | PathLike, source: Source, round: int = 1) -> int:
     """Add an export's answers to `reviews`: all of them, or none if one does not fit. Returns how many were new."""
-    new = []
+    reviews, new, notes = open_reviews(reviews), [], Notes()
     for (key, rater), rows in read_label_studio(source).groupby(["item", "rater"], sort=False):
         values = dict(zip(rows["question"], rows["label"], strict=True))
         note, blind = values.pop("note", ""), bool(rows["blind"].iloc[0])
         values = {
             question: value if question == "claim" else value.lower() for question, value in values.items()
         }
-        answer = Answer(key, rater, values, round, blind, note=note)
+        done = values.get("decision", "keep") != "keep" or bool(set(values) - {"decision", "claim"})
+        if not done:
+            notes.add("Annotations without a label, kept as drafts that do not count", rows["where"].iloc[0])
+        answer = Answer(key, rater, values, round, blind, done, note)
+        if pd.notna(
+            updated := pd.to_datetime(rows["updated"].iloc[0], format="ISO8601", utc=True, errors="coerce")
+        ):
+            answer = replace(
+                answer, time=updated.timestamp()
+            )  # so that an older export never undoes a newer one
         try:
             reviews.check(answer)
         except VexError as error:
@@ -184,7 +194,8 @@ def from_label_studio(reviews: Reviews, source: Source, round: int = 1) -> int:
         card, before = reviews.cards[key], reviews.answer(key, rater, round, blind)
         defaults = {"decision": "keep", "claim": card.title}
         answer = replace(answer, values={q: v for q, v in defaults.items() if q in card.questions} | values)
-        if values and (before is None or replace(before, time=answer.time) != answer):
+        if before is None or (before.time <= answer.time and replace(before, time=answer.time) != answer):
             new.append(answer)
+    notes.report()
     reviews.save(*new)
     return len(new)

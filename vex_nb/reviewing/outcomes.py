@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['REJECTED', 'Reviewed', 'apply_reviews', 'review_agreement']
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #4e102316
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #ecfd3a56
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from ..core import VexError, unknown
+from ..files import PathLike
 from ..items import Dataset
 from ..metrics.agreement import agreement
 from .cards import SCALE, by_id, card_key, question_of
-from .store import Reviews, consensus
+from .store import Reviews, consensus, open_reviews
 
 REJECTED = {"reject": "rejected by reviewers", "unsafe": "flagged as unsafe"}
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #32b165fe
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #6e0e776a
 @dataclass(frozen=True)
 class Reviewed:
     """`labels` has a row for each label with who gave it, and `dropped` the reason for each id that was left out."""
@@ -38,10 +39,10 @@ def _who(labels: pd.DataFrame, before: str) -> str:
     return f"{by_people.sum():,} of {len(by_people):,} reviewed by people; the rest {before}"
 
 
-def apply_reviews(data: Dataset, reviews: Reviews, reviewers: int = 0) -> Reviewed:
+def apply_reviews(data: Dataset, reviews: Reviews | PathLike, reviewers: int = 0) -> Reviewed:
     """`data` with people's corrections, and only the items that at least `reviewers` people have seen."""
     items, rows, dropped = [], [], {}
-    reviews.refresh()
+    reviews = open_reviews(reviews)
     for item_id, slices in by_id(data).items():
         key = card_key(slices)
         state, values = reviews.outcome(key) if key in reviews.cards else ("open", {})
@@ -72,7 +73,7 @@ def apply_reviews(data: Dataset, reviews: Reviews, reviewers: int = 0) -> Review
         replace(data, items=tuple(items), labelled_by=_who(table, data.labelled_by)), table, dropped
     )
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #efa2ab3c
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #1e7294d3
 def _two_sides(reviews: Reviews, between: str) -> pd.DataFrame:
     rows = []
     for key, card in reviews.refresh().cards.items():
@@ -84,10 +85,13 @@ def _two_sides(reviews: Reviews, between: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["item", "question", "rater", "label"]).dropna()
 
 
-def review_agreement(reviews: Reviews, between: str = "reviewers", round: int | None = None) -> pd.DataFrame:
+def review_agreement(
+    reviews: Reviews | PathLike, between: str = "reviewers", round: int | None = None
+) -> pd.DataFrame:
     """`agreement` for each question: among `reviewers` (in one `round`, or at last), with the `suggestion`, or in the `audit`."""
     if between not in (kinds := ("reviewers", "suggestion", "audit")):
         raise unknown("comparison", between, kinds)
+    reviews = open_reviews(reviews)
     ratings = reviews.ratings(round) if between == "reviewers" else _two_sides(reviews, between)
     tables = {
         question: agreement(rows, "ordinal" if set(rows["label"]) <= set(SCALE) else "nominal")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DOUBLE_CLICK', 'card_html', 'Sitting', 'review']
 
-# %% ../../nbs/lib/reviewing/widget.ipynb #78254324
+# %% ../../nbs/lib/reviewing/widget.ipynb #aa02f84b
 import base64
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from ..core import VexError, digest
 from ..files import PathLike
 from ..images import BadImage
 from .cards import Card, caption, stratified
-from .store import ADJUDICATION, Answer, Reviews, consensus
+from .store import ADJUDICATION, Answer, Reviews, consensus, open_reviews
 
 DOUBLE_CLICK = 0.4  # seconds in which a second click is not taken as a decision on the next card
 
@@ -42,7 +42,7 @@ def card_html(card: Card, folder: Path) -> str:
         parts.append(f'<div style="white-space:pre-wrap">{escape(text)}</div>')
     return _plain("".join(parts))
 
-# %% ../../nbs/lib/reviewing/widget.ipynb #aecf0153
+# %% ../../nbs/lib/reviewing/widget.ipynb #0222c12a
 class Sitting:
     """One reviewer's pass through some cards. `inputs` and `buttons` hold the widgets by name."""
 
@@ -141,10 +141,8 @@ class Sitting:
             widget.close()
         for name in ("Reject", "Flag unsafe"):
             self.buttons[name].layout.visibility = "visible" if "decision" in card.questions else "hidden"
-        self.buttons["Previous"].disabled, self.buttons["Next"].disabled = (
-            self.at == 0,
-            card is self.cards[-1],
-        )
+        self.buttons["Previous"].disabled = self.at == 0
+        self.buttons["Next"].disabled = card is self.cards[-1]
         self.place.value, self._loading = self.at + 1, False
         self._report()
 
@@ -216,9 +214,7 @@ def review(
 
     With `adjudicate`, the cards are those on which reviewers differ.
     """
-    reviews = reviews.refresh() if isinstance(reviews, Reviews) else Reviews(reviews)
-    if not reviews.cards and (reviews.folder / "review").is_dir():
-        reviews = Reviews(reviews.folder / "review")
+    reviews = open_reviews(reviews)
     if not reviewer.strip() or round < 1:
         raise VexError("Give the reviewer's name, and a round of 1 or more.")
     cards = [
@@ -228,6 +224,6 @@ def review(
     ]
     if not cards:
         what = "none on which reviewers differ" if adjudicate else "none on which models were unsure"
-        raise VexError(f"{reviews.folder} has {f'cards, but {what}' if reviews.cards else 'no cards'}.")
+        raise VexError(f"{reviews.folder} has cards, but {what}.")
     cards = cards if sample is None else stratified(cards, sample, seed)
     return Sitting(reviews, cards, reviewer.strip(), ADJUDICATION if adjudicate else round, blind)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NOTEBOOKS', 'ROWS_PER_SHARD', 'MOST_SHARDS', 'Cell', 'read_grid']
 
-# %% ../../nbs/lib/sweeps/grid.ipynb #39ff2460
+# %% ../../nbs/lib/sweeps/grid.ipynb #0a778064
 import itertools
 import math
 import re
@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..conditions import get_conditions
+from ..conditions import EntityShift, get_conditions
 from ..core import VexError, digest, unknown
 from ..evaluation import OPTIONS, RUN_OPTIONS, Plan, settle
 from ..files import slug
@@ -32,7 +32,7 @@ from ..tuning.training import Training
 NOTEBOOKS = ("evaluate", "finetune", "contamination")
 ROWS_PER_SHARD, MOST_SHARDS = 2000, 64
 
-# %% ../../nbs/lib/sweeps/grid.ipynb #81359f9e
+# %% ../../nbs/lib/sweeps/grid.ipynb #a31f8b0f
 @dataclass(frozen=True)
 class Cell:
     """One notebook with its parameters. `name` is its folder, and changes with anything that changes its result."""
@@ -55,9 +55,11 @@ class Cell:
 
     def estimate(self) -> dict[str, Any]:
         """Requests and cost still to come. A model on your own machines costs nothing, and is not looked up."""
+        given = Parameters.of({"options": self.parameters})
+        if given.shifter and EntityShift(given.shifter).billed:
+            return dict.fromkeys(("requests", "cost_low", "cost_high"))
         if not self.about["billed"]:
             return {"requests": None, "cost_low": 0.0, "cost_high": 0.0}
-        given = Parameters.of({"options": self.parameters})
         found = Plan(given.model, self.data, given.task, dry=True, **given.settings()).job.estimate()
         return {name: found[name] for name in ("requests", "cost_low", "cost_high")}
 
@@ -100,7 +102,7 @@ def _blocks(
     else:
         yield name, body
 
-# %% ../../nbs/lib/sweeps/grid.ipynb #5a85ec64
+# %% ../../nbs/lib/sweeps/grid.ipynb #802c611d
 def _stamp(given: Parameters, model: Model, data: Dataset, template: str) -> str:
     """Transport settings are left out, so that raising a cap or the concurrency continues the same cell."""
     transport = ("concurrency", "max_cost", "cache", "retries", "backoff", "timeout", "batch", "wait", "gpus")
@@ -126,10 +128,8 @@ def _cell(axes: _Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) -
     given = Parameters.of({"options": parameters})
     if (source := digest(given.loading())) not in loaded:
         loaded[source] = given.load()
-    data, options = (
-        loaded[source],
-        {name: value for name, value in given.settings().items() if name not in RUN_OPTIONS},
-    )
+    data = loaded[source]
+    options = {name: value for name, value in given.settings().items() if name not in RUN_OPTIONS}
     if axes.notebook == "evaluate":
         model, task, _ = settle(given.model, data, given.task, given.seed, options)
     else:
@@ -142,10 +142,10 @@ def _cell(axes: _Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) -
         raise unknown("split", given.split, ["time", "outlet"])
     if as_budget(given.max_cost) and model.billed and not price_of(model):
         raise VexError(f"A spending cap needs a price. Add [price {model.spec}] to settings.ini.")
-    conditions, used = (
-        get_conditions(given.perturb or (), task),
-        data.head(given.limit) if given.limit is not None else data,
+    conditions = get_conditions(
+        given.perturb or (), task, EntityShift(given.shifter) if given.shifter else None
     )
+    used = data.head(given.limit) if given.limit is not None else data
     local = model.spec.startswith(("hf:", "nli:"))
     wanted = typed(
         _Axes, {"gpus": sections("model").get(given.model, {}).get("gpus")}, f"[model {given.model}]"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SWEEP_FORMAT', 'Sweep', 'sweep']
 
-# %% ../../nbs/lib/sweeps/running.ipynb #962fe748
+# %% ../../nbs/lib/sweeps/running.ipynb #7a3b2763
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -20,6 +20,7 @@ from ..core import VexError, log, need
 from ..drawing import draw_figures
 from ..files import PathLike, read_stored, slug, write_csv, write_failed, write_json
 from ..notebooks import Place, interrupt_kernels
+from ..parameters import Parameters
 from ..runs import as_html
 from ..settings import folder, settings_file
 from .grid import Cell, read_grid
@@ -69,7 +70,7 @@ def _on_dask(scheduler: Any, stop: str) -> Iterator[_Submit]:
         if client is not scheduler:
             client.close()
 
-# %% ../../nbs/lib/sweeps/running.ipynb #0cdcd710
+# %% ../../nbs/lib/sweeps/running.ipynb #fdb961cd
 def _units(cell: Cell, home: Path, place: Place, cluster: bool) -> list[list[Unit]]:
     """The cell's units in steps. Those of one step run side by side."""
     out, count = home / cell.name, cell.pieces(cluster)
@@ -78,7 +79,8 @@ def _units(cell: Cell, home: Path, place: Place, cluster: bool) -> list[list[Uni
     except OSError as error:
         raise write_failed(out, error) from error
     last = Unit(cell.notebook, {**cell.parameters, "out": str(out)}, place, out / "failed.ipynb", cell.gpus)
-    cap = {"max_cost": float(cell.parameters["max_cost"]) / count} if "max_cost" in cell.parameters else {}
+    whole = Parameters.of({"options": cell.parameters}).max_cost
+    cap = {} if whole is None else {"max_cost": whole / count}
     shards = [
         Unit(
             "shard",
@@ -129,7 +131,7 @@ def _execute(
             else:
                 yield cell, (failed or so_far[-1:])[0] | {"seconds": sum(each["seconds"] for each in so_far)}
 
-# %% ../../nbs/lib/sweeps/running.ipynb #4742b5f1
+# %% ../../nbs/lib/sweeps/running.ipynb #abdb4557
 @dataclass(frozen=True, repr=False, eq=False)
 class Sweep:
     """`table` has a row for each cell, as in status.csv. `lines` sum it up."""
@@ -177,7 +179,11 @@ def _dry_run(cells: Sequence[Cell], todo: Sequence[Cell], home: Path) -> Sweep:
     table["cost"] = list(map(cost, table["cost_low"], table["cost_high"]))
     unknown = int(table["cost_high"].isna().sum())
     total = f"Estimated cost: {cost(table['cost_low'].sum(), table['cost_high'].sum())}"
-    total += f", and unknown for {unknown} cell(s) without a price in settings.ini." if unknown else "."
+    total += (
+        f", and unknown for {unknown} cell(s) with no price in settings.ini or a paid shifter."
+        if unknown
+        else "."
+    )
     return Sweep(table, home, [f"{len(todo)} of {len(cells)} cells to do. Nothing was sent.", total], True)
 
 
@@ -198,10 +204,8 @@ def sweep(
     """
     if jobs < 1:
         raise VexError(f"jobs must be 1 or more, not {jobs}.")
-    home, mine = (
-        Path(out or folder("outputs") / "sweeps" / slug(name)).expanduser().absolute(),
-        settings_file(),
-    )
+    home = Path(out or folder("outputs") / "sweeps" / slug(name)).expanduser().absolute()
+    mine = settings_file()
     variables = {"VEX_NB_SETTINGS": str(mine)} if mine else {}
     place = Place(mine.parent if mine else Path.cwd(), variables, uuid.uuid4().hex)
     with chdir(place.folder):

@@ -59,7 +59,7 @@ class GpuPool:
                 self.free += mine
                 self._returned.notify_all()
 
-# %% ../../nbs/lib/sweeps/units.ipynb #4e8f6661
+# %% ../../nbs/lib/sweeps/units.ipynb #bc25554a
 _POOLS: dict[tuple[str, ...], GpuPool] = {}
 
 
@@ -87,10 +87,8 @@ def run_unit(unit: Unit) -> dict[str, Any]:
                 {**unit.place.variables, "CUDA_VISIBLE_DEVICES": ",".join(mine)},
                 unit.place.stop,
             )
-            start, result = (
-                time.monotonic(),
-                execute_run(unit.notebook, unit.parameters, True, place, unit.failed),
-            )
+            start = time.monotonic()
+            result = execute_run(unit.notebook, unit.parameters, True, place, unit.failed)
         status, message = (
             ("done", "") if result["complete"] else ("incomplete", "Some requests got no reply.")
         )

@@ -54,7 +54,7 @@ class Training:
         if min(counts) < 1 or self.learning_rate <= 0 or not 0 <= self.dropout < 1:
             raise VexError(f"Counts must be 1 or more, the learning rate above 0 and dropout below 1: {self}")
 
-# %% ../../nbs/lib/tuning/training.ipynb #2b0997ee
+# %% ../../nbs/lib/tuning/training.ipynb #f1f606e1
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -79,9 +79,8 @@ class Learner:
         lora = peft.LoraConfig(
             r=settings.rank, lora_alpha=settings.alpha, lora_dropout=settings.dropout, target_modules=targets
         )
-        lora.fan_in_fan_out = any(
-            type(layer).__name__ == "Conv1D" for layer in base.modules()
-        )  # GPT-2's layout
+        # GPT-2's layout.
+        lora.fan_in_fan_out = any(type(layer).__name__ == "Conv1D" for layer in base.modules())
         self.network = peft.get_peft_model(base, lora, **model.checkpoint.options)
         self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
         self.optimiser = torch.optim.Adam(self.weights, lr=settings.learning_rate)
@@ -99,9 +98,8 @@ class Learner:
 
     def step(self, batch: Sequence[Example], number: int) -> tuple[float, int]:
         """One update. Returns the mean loss on answer tokens, and the tokens read."""
-        self.torch.manual_seed(
-            self.settings.training_seed * 1_000_003 + number
-        )  # the same dropout after resuming
+        # The same dropout after resuming.
+        self.torch.manual_seed(self.settings.training_seed * 1_000_003 + number)
         self.network.train()
         end, size = self.prompter.tokenizer.eos_token_id, self.settings.micro_batch
         answers = [[*self.prompter.answer(e.answer), end][: e.request.max_new_tokens] for e in batch]
@@ -120,10 +118,8 @@ class Learner:
     def macro_f1(self, examples: Sequence[Example]) -> float:
         self.network.eval()
         choices = [f"[[{label.title()}]]" for label in examples[0].request.parts["labels"]]
-        counts, answers = (
-            np.zeros((len(choices), len(choices) + 1)),
-            [self.prompter.answer(choice) for choice in choices],
-        )
+        counts = np.zeros((len(choices), len(choices) + 1))
+        answers = [self.prompter.answer(choice) for choice in choices]
         with self.torch.no_grad():
             for example in examples:
                 scores, _ = self.log_probabilities([example] * len(choices), answers)
@@ -136,7 +132,7 @@ class Learner:
             for name, x in self.peft.get_peft_model_state_dict(self.network).items()
         }
 
-# %% ../../nbs/lib/tuning/training.ipynb #ae70c181
+# %% ../../nbs/lib/tuning/training.ipynb #489459eb
 def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
     """Claim the folder. Returns the record of this same training, if it has finished."""
     path = folder / "training.json"
@@ -162,9 +158,9 @@ def _loop(
         state = torch.load(path, map_location="cpu", weights_only=True)
         learner.peft.set_peft_model_state_dict(learner.network, state["last"])
         learner.optimiser.load_state_dict(state["optimiser"])
-    size, orders = (
-        settings.batch_size,
-        (seeded(settings.training_seed, e).sample(examples, len(examples)) for e in range(settings.epochs)),
+    size = settings.batch_size
+    orders = (
+        seeded(settings.training_seed, e).sample(examples, len(examples)) for e in range(settings.epochs)
     )
     batches = [order[at : at + size] for order in orders for at in range(0, len(order), size)][
         : settings.max_steps
@@ -208,9 +204,8 @@ def finetune(
         (request_key(e.request, model, e.request.image.fingerprint() if e.request.image else ""), e.answer)
         for e in (*examples, *validation)
     ]
-    learnt = asdict(
-        replace(settings, micro_batch=1, gradient_checkpointing=False)
-    )  # those two change only the memory used
+    # Those two change only the memory used.
+    learnt = asdict(replace(settings, micro_batch=1, gradient_checkpointing=False))
     record = {
         "format": TRAINING_FORMAT,
         "id": digest(model.identity(), keys, learnt),

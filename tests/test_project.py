@@ -53,3 +53,15 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     command = [sys.executable, "-c", code, "run", "livefact", "--model", "always-real"]
     subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert len(list(tmp_path.glob("outputs/livefact/*/report.html"))) == 1
+    subprocess.run(
+        [*command[:3], "init", "mine"], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    )
+    wanted = {
+        ROOT / "settings.ini",
+        ROOT / "nbs/index.ipynb",
+        *ROOT.glob("nbs/runs/*.ipynb"),
+        *ROOT.glob("nbs/figures/*.ipynb"),
+    }
+    assert all(Path("mine", path.relative_to(ROOT)).read_bytes() == path.read_bytes() for path in wanted)
+    assets = {path.relative_to(ROOT) for path in ROOT.glob("nbs/assets/**/*.*")}
+    assert all(Path("site/vex_nb/shipped", path).is_file() for path in assets)

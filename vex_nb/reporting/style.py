@@ -109,7 +109,7 @@ def signed(offset: object) -> str:
     """An offset as people write it: -3, 0, +3."""
     return f"{int(str(offset)):+}".replace("+0", "0")
 
-# %% ../../nbs/lib/reporting/style.ipynb #b70b8f92
+# %% ../../nbs/lib/reporting/style.ipynb #66f91db8
 def label_points(ax: Any, xs: Iterable[float], ys: Iterable[float], labels: Iterable[str]) -> None:
     """Label points so that no label covers another, a point or a line. Call it when the axes are otherwise finished."""
     from matplotlib.transforms import Bbox
@@ -129,7 +129,7 @@ def label_points(ax: Any, xs: Iterable[float], ys: Iterable[float], labels: Iter
                 ha=("center", "left", "right")[dx],
                 va=("center", "bottom", "top")[dy],
             )
-            box = text.get_window_extent().padded(0.5)
+            box = text.get_window_extent().padded(3, 0.5)
             if not box.count_overlaps(taken) and ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max):
                 break
         taken.append(box)

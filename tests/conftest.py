@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -17,15 +18,23 @@ settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 
 
+@pytest.fixture(scope="session")
+def closed_url():
+    """A local port that we hold and do not listen on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch):
+def workspace(tmp_path, monkeypatch, closed_url):
     """Every test works in an empty folder, and any SDK that lacks an address points at a closed local port."""
     monkeypatch.chdir(tmp_path)
     for name in ("VEX_NB_SETTINGS", "ANTHROPIC_AUTH_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     for provider in ("OPENAI", "ANTHROPIC"):
         monkeypatch.setenv(f"{provider}_API_KEY", f"secret-{provider.lower()}-0123456789")
-        monkeypatch.setenv(f"{provider}_BASE_URL", "http://127.0.0.1:9")
+        monkeypatch.setenv(f"{provider}_BASE_URL", closed_url)
 
 
 @pytest.fixture(scope="session")

@@ -163,9 +163,9 @@ def test_an_outage_ends_the_run_and_keeps_what_came(server):
 
 
 def test_an_unreachable_server_and_bad_addresses():
-    with pytest.raises(vx.Stopped, match="Cannot reach http://127.0.0.1:9"):
+    with pytest.raises(vx.Stopped, match="Cannot reach http://127.0.0.1:"):
         vx.evaluate("openai:m", retries=0)
-    for url in ("localhost:8000", "http://user:word@127.0.0.1:9/v1"):
+    for url in ("localhost:8000", "http://user:word@localhost/v1"):
         with pytest.raises(vx.VexError, match="base URL"):
             vx.get_model("openai:m", base_url=url)
 

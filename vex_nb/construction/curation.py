@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['MIN_SENTENCES', 'MIN_IMAGE_SIDE', 'STORED_IMAGE_SIDE', 'scrub', 'count_sentences', 'curate']
 
-# %% ../../nbs/lib/construction/curation.ipynb #2e628ab6
+# %% ../../nbs/lib/construction/curation.ipynb #2f050378
 import calendar
 import hashlib
 import io
 import re
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -145,7 +146,7 @@ def _article(row: Any, fetcher: Fetcher, images: Path, resolve: Callable[[str], 
         "meta": meta | {"canonical_link": found.get("canonical_link", link)},
     }
 
-# %% ../../nbs/lib/construction/curation.ipynb #842ad0d4
+# %% ../../nbs/lib/construction/curation.ipynb #e7a45a91
 def curate(
     shop: Workshop,
     news: pd.DataFrame,
@@ -154,7 +155,10 @@ def curate(
     resolve: Callable[[str], str] | None = None,
 ) -> list[Item]:
     """The articles that pass every filter, among the first `limit` distinct entries of `news`."""
-    need("trafilatura", "build")
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # it imports urllib3's SOCKS support, which warns if unused
+        need("trafilatura", "build")
     store, images, rows = shop.stage("articles"), shop.folder / "images", dict[str, Any]()
     shop.start("articles")
     for row in news.itertuples():

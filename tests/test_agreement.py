@@ -65,7 +65,7 @@ def test_undefined_and_negative():
         and (table["raw_agreement"] == 1).all()
         and table["note"].str.contains("undefined").all()
     )
-    assert value([["A", "b"], ["B", "a"]]) == pytest.approx(-0.5)
+    assert value([["A", "b."], ["Ｂ", "a"]]) == pytest.approx(-0.5)
 
 
 def test_ordinal_words_need_their_order():

@@ -37,7 +37,7 @@ def by_length(provider, body, n=0):
 
 
 def test_a_failed_cell_neither_stops_the_others_nor_hides(server, capsys, monkeypatch):
-    settings(server, "models = bad, good\nlimit = 6\nconditions = clean, no-evidence")
+    settings(server, "models = 'bad, good'\nlimit = '6'\nconditions = clean, no-evidence")
     assert main(["sweep", "mine", "--dry-run"]) == 0 and not server.bodies and not Path("outputs").exists()
     assert "unknown for 1 cell" in capsys.readouterr().out
     server.script = lambda provider, body, n: (

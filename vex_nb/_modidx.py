@@ -265,6 +265,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'vex_nb/data/cells.py'),
                                    'vex_nb.data.cells.DateReader._parse': ('lib/data/cells.html#datereader._parse', 'vex_nb/data/cells.py'),
                                    'vex_nb.data.cells.is_missing': ('lib/data/cells.html#is_missing', 'vex_nb/data/cells.py'),
+                                   'vex_nb.data.cells.plain_word': ('lib/data/cells.html#plain_word', 'vex_nb/data/cells.py'),
                                    'vex_nb.data.cells.read_label': ('lib/data/cells.html#read_label', 'vex_nb/data/cells.py'),
                                    'vex_nb.data.cells.read_list': ('lib/data/cells.html#read_list', 'vex_nb/data/cells.py'),
                                    'vex_nb.data.cells.read_nested': ('lib/data/cells.html#read_nested', 'vex_nb/data/cells.py')},

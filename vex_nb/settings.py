@@ -19,7 +19,7 @@ from typing import Any
 from .core import VexError, unknown
 from .files import shipped
 
-# %% ../nbs/lib/settings.ipynb #b9a32121
+# %% ../nbs/lib/settings.ipynb #d7c09a9f
 Sections = dict[str, dict[str, str]]
 _KINDS = ("folders", "model", "price", "sweep")
 
@@ -38,7 +38,9 @@ def _read(path: Path) -> Sections:
     sections = {}
     for title in parser.sections():
         kind, _, name = title.strip().partition(" ")
-        sections[f"{kind.lower()} {name.strip()}".strip()] = dict(parser[title])
+        sections[f"{kind.lower()} {name.strip()}".strip()] = {
+            key: re.sub(r"""^(["'])([^"']*)\1$""", r"\2", value) for key, value in parser[title].items()
+        }
     return sections
 
 

@@ -35,13 +35,13 @@ _TABLE = {
     "image": ["image_path", "image_url"],
 }
 
-# %% ../../nbs/lib/construction/feeds.ipynb #f1295d52
+# %% ../../nbs/lib/construction/feeds.ipynb #5172a0a7
 def _frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     rows = []
     for record in records:
         row: dict[str, Any] = {name: as_text(record.get(name)) for name in _TABLE}
         source, moment = " ".join(row["source"].split()), record.get("published")
-        title = " ".join(row["title"].split()).removesuffix(f" - {source}")
+        title = " ".join(row["title"].split()).removesuffix(f" - {source}").removesuffix(f" – {source}")
         date_only = bool(moment and f"{moment:%H%M%S}" in ("000000", "070000", "080000"))
         row |= {"title": title, "source": source, "published": moment, "date_only": date_only}
         rows.append(row | {"related": record.get("related", [])})

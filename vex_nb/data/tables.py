@@ -61,7 +61,7 @@ def squash(name: object) -> str:
     """A column name without case, spaces or punctuation, so that `Claim ID` matches `claim_id`."""
     return re.sub(r"[^\w-]|_|-(?!\d)", "", str(name)).lower()
 
-# %% ../../nbs/lib/data/tables.ipynb #daf2db0c
+# %% ../../nbs/lib/data/tables.ipynb #2f649092
 def _header_at(rows: Iterable[Sequence[Any]], names: Mapping[str, str]) -> tuple[tuple[int, int], int]:
     scores = [(sum(squash(c) in names for c in row), sum(bool(as_text(c)) for c in row)) for row in rows]
     best = max(scores, default=(0, 0))
@@ -76,7 +76,7 @@ def _grid(rows: Iterable[tuple[str, Sequence[Any]]], header_at: int, notes: Note
             header = texts
             if twice := [name for name in header if name and header.count(name) > 1]:
                 raise VexError(f"{where}: the column {twice[0]!r} appears twice. Rename one.")
-        elif not any(texts):
+        elif not any(texts) or texts == ["```"]:
             continue
         elif index < header_at or texts == header:
             notes.add("Skipped titles and repeated headers", where)

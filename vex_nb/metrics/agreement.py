@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_LABELS', 'MOST_PAIRS', 'agreement']
 
-# %% ../../nbs/lib/metrics/agreement.ipynb #305d8d73
+# %% ../../nbs/lib/metrics/agreement.ipynb #77ca656e
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..core import Notes, VexError, unknown
-from ..data.cells import is_missing
+from ..data.cells import is_missing, plain_word
 from ..data.tables import Source, read_rows
 from .bootstrap import RESAMPLES, Array, Resampler, interval
 
@@ -24,12 +24,13 @@ _COLUMNS = {
     "label": ["rating", "value"],
 }
 
-# %% ../../nbs/lib/metrics/agreement.ipynb #cdf1ad55
+# %% ../../nbs/lib/metrics/agreement.ipynb #f66d844a
 def _plain(label: object) -> str:
+    word = plain_word(str(label))
     try:
-        return f"{float(str(label).replace(',', '.')):g}"
+        return f"{float(word.replace(',', '.')):g}"
     except ValueError:
-        return str(label).strip().lower()
+        return word
 
 
 def _read(source: Source, columns: Mapping[str, str] | None, labels: set[str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DOMAINS', 'RISKS', 'load_ratings', 'Scorecard', 'scorecard']
 
-# %% ../../nbs/lib/metrics/risk.ipynb #554bd670
+# %% ../../nbs/lib/metrics/risk.ipynb #8b3c0bd1
 import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..core import Notes, VexError
+from ..data.cells import is_missing
 from ..data.tables import Source, read_rows
 from .bootstrap import Array, Resampler, interval, metrics_of
 from .robustness import main_cell, members
@@ -50,7 +51,7 @@ RISKS = {  # the repository's subdomains, as the paper's Figure 12 assigns them
     ),
 }
 
-# %% ../../nbs/lib/metrics/risk.ipynb #2d41a76b
+# %% ../../nbs/lib/metrics/risk.ipynb #6cfb5d98
 def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
     """The ratings of a run's rationales; empty if there are none."""
     sources = (
@@ -62,10 +63,10 @@ def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
         if row.text("run_id") not in ("", run.info["id"]):
             notes.add("Skipped ratings of another run", row.where)
             continue
-        values = [row.text("clarity"), row.text("correctness")]
+        values = ["" if is_missing(text) else text for text in map(row.text, ("clarity", "correctness"))]
         if row.text("item_id") not in known:
             raise row.error(f"the run has no item {row.text('item_id')!r}.")
-        if not all(re.fullmatch(r"([1-5]([.,]0+)?)?", value) for value in values):
+        if not all(re.fullmatch(r"([1-5]([.,]0+)?([eE]\+?0+)?)?", value) for value in values):
             raise row.error("a rating must be a whole number from 1 to 5, or empty.")
         rows.append((row.text("item_id"), *(float(value[:1] or "nan") for value in values)))
     notes.report()

@@ -204,3 +204,9 @@ def test_rate_limits_slow_the_run_and_it_recovers(server):
     server.script = script
     assert statuses(evaluate(server, "openai", limit=None, concurrency=16, retries=0)) == {"ok": 216}
     assert len(server.bodies) < 216 + 50 and max(crowd for n, crowd in crowds if n > 150) > 2
+
+
+def test_a_new_context_length_pays_only_for_the_prompts_that_it_changes(server):
+    vx.evaluate("openai:m", **server.options("openai"))
+    run = vx.evaluate("openai:m", context_length=128 + 185, rationale=True, **server.options("openai"))
+    assert 0 < run.info["usage"]["sent"] == run.predictions["shortened"].sum() < 216

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -260,3 +261,32 @@ def test_a_later_format_is_refused():
         json.dump({"format": 99}, file)
     with pytest.raises(vx.VexError, match="Upgrade"):
         vx.load_livefact("r")
+
+
+def test_day_and_month_are_never_swapped():
+    def days(*dates, **options):
+        table = pd.DataFrame(
+            {"claim": list("ab")[: len(dates)], "label": "real", "date": pd.Series(dates, dtype=object)}
+        )
+        return [str(item.date) for item in vx.load_claims(table, offsets=[0], **options)]
+
+    assert (
+        days("03 04 2026", "13 04 2026")
+        == days("03-04-26", "13-04-26", day_first=True)
+        == ["2026-04-03", "2026-04-13"]
+    )
+    assert days(pd.Timestamp("2026-01-05", tz="Europe/Berlin"), "2026-01-05T23:30-02:00") == [
+        "2026-01-05",
+        "2026-01-06",
+    ]
+    for ambiguous in ("03 04 2026", "26-01-05"):
+        with pytest.raises(vx.VexError, match="day-first"):
+            days(ambiguous)
+
+
+def test_an_article_never_gets_anothers_image():
+    folder = Path(vx.demo_vldbench()[0].image.path).parent
+    table = pd.DataFrame({"text": "a", "label": "likely", "image": ["demo-03.png", "gone.png", ""]})
+    data = vx.load_vldbench(table.assign(id=["demo-01", "demo-02", "demo-03"]), folder)
+    assert [item.image and Path(item.image.path).stem for item in data] == ["demo-03", None, None]
+    assert len(vx.load_vldbench(table, folder)) == 3

@@ -38,14 +38,29 @@ CLAIM_REPLIES = {
         f"{PROMPT}\n[[Fake]]",
         "I would classify this claim as fake.",
         "The claim is not real. It is fake.",
+        "[[Fake]]\n\nThe evidence contradicts the claim. For it to be [[Real]], we would need confirmation.",
+        "**Verdict: [[Fake]]**\n\nThe evidence is clear, so it cannot be considered [[Ambiguous]].",
+        "**Fake**\n\nWhile the underlying story is real, the claim misstates the date.",
+        *("<answer>Fake</answer>", "Based on the evidence: Fake", r"\[\[Fake\]\]", "Fake</s>"),
+        *("The claim is Fake according to the evidence.", 'The claim "X did not win" is Fake.'),
+        *("No report supports it so it is [[Fake]]", "My decision is Fake."),
     ],
-    "ambiguous": ["[[AMBIGUOUS]] The coverage is real but thin.", "ambiguous", "Label - Ambiguous"],
+    "ambiguous": [
+        "[[Ambiguous]]\n\nThere is not enough evidence to classify it as [[Real]].",
+        "Ambiguous. There is no evidence that the claim is real.",
+        "Since there is no evidence the claim is [[Ambiguous]]",
+        "The evidence does not settle the claim [[Ambiguous]]",
+        "[[AMBIGUOUS]] The coverage is real but thin.",
+        "ambiguous",
+        "Label - Ambiguous",
+    ],
     None: [
         "",
         "<think>Answer: fake",
         "Really unsure",
         "Real estate prices rose.",
         "The claim is not real.",
+        "I don't think the claim is real.",
         "I can't assess this",
         "Is it real or fake?",
         "I cannot tell whether the claim is real.",
@@ -60,6 +75,7 @@ ARTICLE_REPLIES = {
         "Unlikely",
         "Classification: Unlikely",
         "Unlikely disinformation.",
+        "[[Unlikely]] The article reports that a rate cut decision is likely, citing named sources.",
         "[[Unlikely]] It is likely true.",
     ],
     "likely": [
@@ -152,3 +168,8 @@ def test_only_the_oldest_evidence_is_cut(count, room):
     assert prompt.startswith(request.prompt[: request.spare[0]]) and prompt.endswith(f"Claim: {ITEM.text}")
     assert request.prompt.endswith(prompt[request.spare[0] :])
     assert prompt == request.prompt or rough_tokens(prompt) > room - 15
+
+
+def test_options_that_were_cut_off_are_no_verdict():
+    text = "Let me weigh it.\n1. **Real**: it would be confirmed. It is not.\n2. **Fake**: the evidence would have to"
+    assert TASK.read(vx.Reply(text, "length")) == (None, False, "truncated")

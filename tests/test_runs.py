@@ -8,7 +8,6 @@ import pytest
 
 import vex_nb as vx
 from vex_nb.files import write_csv
-from vex_nb.generation.cache import ReplyCache
 from vex_nb.reporting.report import errors_html, record_html
 
 
@@ -85,7 +84,7 @@ def test_a_full_disk_is_explained(monkeypatch):
     def full(self, record):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(ReplyCache, "_append", full)
+    monkeypatch.setattr("vex_nb.journal.Journal._write", full)
     with pytest.raises(vx.VexError, match="No space left.*run the same command again"):
         vx.evaluate("always-real")
 
@@ -132,3 +131,50 @@ def test_aliases_and_folders_come_from_the_nearest_settings(server, monkeypatch)
     monkeypatch.chdir("deep")
     assert vx.evaluate("mine", limit=1).name == "mine" and Path("../shared").is_dir()
     assert (server.bodies[0]["max_tokens"], server.bodies[0]["reasoning_effort"]) == (1024, "low")
+
+
+def test_what_people_added_to_a_run_is_neither_lost_nor_misapplied():
+    def shifted(**more):
+        return vx.evaluate(
+            "always-real",
+            limit=12,
+            perturb="entity-shift",
+            shifter=lambda p: '{"Orrin": "Veld"}',
+            out="run",
+            **more,
+        )
+
+    assert "1 of 2 events were not shifted" in shifted().info["warnings"][-1]
+    with open("run/shifted/mapping.csv", "a") as file:
+        file.write("EV20310509-1,Skelde,Mine\n")
+    shifted()
+    Path("run/ratings.csv").write_text("item_id,clarity\ndemo-01,5\n")
+    other = vx.evaluate("always-likely", task="vldbench-text", out="run", overwrite=True)
+    assert vx.scorecard(other, {"Mine": "Politics"}).table.set_index("scope")["value"].isna()[
+        ["Mine", "Rated rationales"]
+    ].tolist() == [False, True]
+    assert any("Mine" in path.read_text() for path in Path("run").glob("replaced-*/shifted/mapping-*.csv"))
+
+
+def test_a_condition_that_the_template_hides_is_warned_about():
+    options = {
+        "task": "vldbench-multimodal",
+        "limit": 2,
+        "template": "{article}",
+        "perturb": ["contradiction", "no-image"],
+    }
+    run = vx.evaluate(lambda prompt, image: "[[Likely]]", **options)
+    assert run.complete and ["contradiction changed no request" in line for line in run.info["warnings"]] == [
+        True
+    ]
+
+
+def test_too_few_events_are_not_called_a_tie(caplog):
+    runs = [vx.evaluate(f"always-{label}", limit=18, out=f"runs/{label}") for label in ("real", "fake")]
+    assert "too few" in vx.leaderboard(*runs)["tied_with"][0]
+    assert vx.compare(runs).equals(vx.compare("runs/real", "runs/fake")) and "too few" in caplog.text
+    wide = vx.evaluate("always-real", vx.slice_evidence(runs[0].data, [-7, -3, 0, 3]))
+    assert (
+        wide.scores().query("metric == 'average'")["value"].item()
+        == runs[0].scores().query("metric == 'average'")["value"].item()
+    )

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['PAGE', 'timeline', 'item_html', 'View', 'Browser', 'browse']
 
-# %% ../nbs/lib/browser.ipynb #96e57fd4
+# %% ../nbs/lib/browser.ipynb #b6a1b680
 import base64
-import os
 from collections.abc import Sequence
 from datetime import timedelta
 from html import escape
@@ -17,14 +16,13 @@ import numpy as np
 import pandas as pd
 
 from .core import VexError
-from .files import PathLike
 from .images import BadImage
 from .items import Item
 from .metrics.scores import golds_of
 from .metrics.slices import slices_of
 from .reporting.study import Study
 from .reporting.style import BLUE, GREY, RED, signed
-from .runs import Run, load_runs
+from .runs import Run, RunsLike, as_runs
 from .tasks import STATUSES
 
 PAGE = 50
@@ -189,7 +187,7 @@ class View:
             self.items[row["item_id"]], row, self.rows[self.rows["item_id"] == row["item_id"]], gold
         )
 
-# %% ../nbs/lib/browser.ipynb #cc2db5ba
+# %% ../nbs/lib/browser.ipynb #8d10fb62
 class Browser:
     """Filters, a page of matches and the chosen one. `controls` holds the widgets by name."""
 
@@ -279,9 +277,6 @@ class Browser:
         }
 
 
-def browse(*runs: Run | PathLike | Sequence[Run]) -> Browser:
+def browse(*runs: RunsLike) -> Browser:
     """Browse runs, lists of runs, or folders of runs."""
-    groups = (
-        load_runs(r) if isinstance(r, str | os.PathLike) else [r] if isinstance(r, Run) else r for r in runs
-    )
-    return Browser([run for group in groups for run in group])
+    return Browser(as_runs(*runs))

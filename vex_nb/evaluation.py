@@ -42,7 +42,7 @@ TASK_OPTIONS = {field.name for field in fields(Task)} - {"name", "kind", "labels
 RUN_OPTIONS = {"perturb", "limit", "seed", "cache", "max_cost", "shifter"}
 OPTIONS = TASK_OPTIONS | RUN_OPTIONS | MODEL_OPTIONS
 
-# %% ../nbs/lib/evaluation.ipynb #14306d46
+# %% ../nbs/lib/evaluation.ipynb #8873a0b3
 def _default_task(data: Dataset | None) -> str:
     return "livefact" if data is None else {"vldbench": "vldbench-text"}.get(data.kind, data.kind)
 
@@ -158,6 +158,24 @@ class Plan:
                     self.changes[name] = measure_change(sample.items, after, self.task.image_size)
         return cases
 
+    def _idle(self) -> list[str]:
+        """A condition that changes little gives a small drop, which is no finding."""
+        keys: dict[str, list[str]] = {}
+        for (name, *_), key in zip(self.cases, self.job.keys, strict=True):
+            keys.setdefault(name, []).append(key)
+        found = [
+            f"The condition {name} changed no request, so its drop of zero means nothing. Does the template show what it changes?"
+            for name in keys
+            if name != "clean" and keys[name] == keys["clean"]
+        ]
+        if shift := self.shift.result:
+            events = {item.event or item.id for item in shift.data}
+            if left := events - set(shift.mapping["event_id"]):
+                found.append(
+                    f"{len(left):,} of {len(events):,} events were not shifted, which lowers OTR and SSA."
+                )
+        return found
+
     def default_folder(self) -> Path:
         """A folder of its own under `outputs`."""
         return folder("outputs") / slug(self.task.name) / f"{slug(self.model.name)}-{self.id[:8]}"
@@ -192,7 +210,7 @@ class Plan:
             "statuses": {status: int(counts.get(status, 0)) for status in STATUSES},
             "usage": usage_of(self.model, answers.distinct)
             | {"sent": answers.sent, "passes": len(self.conditions)},
-            "warnings": warnings_of(self.task, table, self.cases, answers.replies),
+            "warnings": warnings_of(self.task, table, self.cases, answers.replies) + self._idle(),
             "versions": versions(),
         }
         run = Run(table, info, None, data)

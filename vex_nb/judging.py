@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['JUDGEMENT_FORMAT', 'CRITERIA', 'JUDGE_PROMPT', 'read_scores', 'Judgement', 'load_judgement', 'judge']
 
-# %% ../nbs/lib/judging.ipynb #be37acb1
+# %% ../nbs/lib/judging.ipynb #780f9007
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from .metrics.bootstrap import Resampler, interval
 from .parsing import visible
 from .reviewing.cards import rationales
 from .reviewing.store import Reviews, open_reviews
-from .runs import Run, as_html
+from .runs import RunsLike, as_html, as_runs
 from .tasks import fields_of
 
 JUDGEMENT_FORMAT = 1
@@ -190,7 +190,7 @@ def load_judgement(folder: PathLike) -> Judgement:
     record = read_stored(Path(folder, "judgement.json"), JUDGEMENT_FORMAT)
     return Judgement(_table(record["rows"]), record["warnings"])
 
-# %% ../nbs/lib/judging.ipynb #388020e2
+# %% ../nbs/lib/judging.ipynb #d17d6b5b
 def _weights(identity: dict[str, Any]) -> str:
     """A model's name, whoever serves it, and without the date of its snapshot."""
     name = str(identity.get("base", identity).get("model") or identity.get("name") or identity)
@@ -198,7 +198,7 @@ def _weights(identity: dict[str, Any]) -> str:
 
 
 def judge(
-    runs: Run | Sequence[Run],
+    runs: RunsLike,
     judges: ModelLike | Sequence[ModelLike],
     *,
     limit: int | None = None,
@@ -211,7 +211,7 @@ def judge(
     **options: Any,
 ) -> Judgement:
     """Have each judge score the rationales of up to `limit` items of each run. `options` go to the judges' models."""
-    runs, budget = [runs] if isinstance(runs, Run) else list(runs), as_budget(max_cost)
+    runs, budget = as_runs(runs), as_budget(max_cost)
     several = judges if isinstance(judges, Sequence) and not isinstance(judges, str) else [judges]
     models = [get_model(each, **options) for each in several]
     warnings = [

@@ -30,13 +30,15 @@ def visible(reply: str) -> str:
     start = _THINKING_STARTS.search(reply, at)
     return "\n".join([*kept, reply[at : start.start() if start else None]]).strip()
 
-# %% ../nbs/lib/parsing.ipynb #39004470
-_DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】]{0,12}"""
-_LEAD = r"(?:answer|verdict|label|classification|conclusion|decision|assessment|prediction|result|rating)"
+# %% ../nbs/lib/parsing.ipynb #fa43cd2c
+_DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】\\]{0,12}"""
+_OUR_LEAD = r"(?:answer|verdict|label|classification)"
+_LEAD = rf"(?:{_OUR_LEAD}|conclusion|decision|assessment|prediction|result|rating)"
 _SUBJECT = (
     r"(?:claim|statement|article|text|post|story|content|news|report|item|piece|below|above|it|this|that)"
 )
 _HEDGE = r"(?:(?:therefore|thus|clearly|indeed|definitely|probably|most|very|highly|likely|considered) ){0,3}"
+_WHY = r"(?:because|since|as|given|based|due|according)"
 _TOPIC = r"(?: (?:to (?:be|contain) )?(?:dis|mis)information| news)?"
 
 
@@ -44,14 +46,17 @@ _TOPIC = r"(?: (?:to (?:be|contain) )?(?:dis|mis)information| news)?"
 def _patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
     word = rf"(?<![^\W_])(?:{'|'.join(map(re.escape, labels))})(?![^\W_]|-\w)"
     label = rf"{_DECOR}(?P<label>{word}){_TOPIC}"
-    closed = rf"(?=[*`\]}})\"'”]{{1,3}}(?!{_DECOR}\?)|{_DECOR}(?:$|[.,;:!(|–—]|- |(?:because|since|as|given|based|due)\b))"
+    closed = rf"(?=[*`\]}})\"'”]{{1,3}}(?!{_DECOR}\?)|{_DECOR}(?:$|[.,;:!(|–—]|- |/\w+>|{_WHY}\b))"
     joint = rf"{_TOPIC}{_DECOR}(?:[,/|]|,? ?\b(?:or|and|nor)\b){_DECOR}"
     sources = (
         rf"{word}(?:{joint}{word})+|(?:^[-*\d.) ]{{0,4}}{_DECOR}{word}{_DECOR}(?:\n|\Z)){{{len(labels)},}}",
         rf"\[\[ *(?P<label>{word}) *\]\](?! *(?:if|when|means)\b|\?)",
-        rf"{_LEAD}{_DECOR}(?:[:=–—-]|is:?|would be)\s{{0,4}}{label}(?:{closed}|(?= (?-i:[A-Z])))",
-        rf"(?:^(?:[-•>✅❌]|\d[.)])?|(?<=[.!] )|\\boxed|\\text){label}{closed}",
-        rf"(?:{_SUBJECT}(?: is|'s| (?:seems|appears)(?: to be)?)|(?:classif|label|rate|mark)\w*(?: \w+){{0,2}} as):? "
+        # "The result is unlikely" can be about the news, so only some leads may go without a colon.
+        rf"(?:{_LEAD}{_DECOR}(?:[:=>–—-]|is:)|(?:{_OUR_LEAD}|(?:my|final|overall) {_LEAD}){_DECOR}(?:is|would be))"
+        rf"\s{{0,4}}{label}(?:{closed}|(?= (?-i:[A-Z])))",
+        rf"(?:^(?:[-•>✅❌]|\d[.)])?|(?<=[.!] )|(?<=: )(?=\W*\w+\W*\Z)|\\boxed|\\text){label}{closed}",
+        rf"(?:{_SUBJECT}(?:,? [\"“][^\"”\n]{{1,400}}[\"”],?)?(?: is|'s| (?:seems|appears)(?: to be)?)"
+        rf"|(?:classif|label|rate|mark)\w*(?: \w+){{0,2}} as):? "
         rf"{_HEDGE}{label}{closed}",
     )
     return tuple(re.compile(source, re.I | re.M) for source in sources)
@@ -61,13 +66,23 @@ def _asserted(match: re.Match[str]) -> bool:
     before = match.string[max(0, match.start() - 60) : match.start()]
     denied = re.search(rf"(?:\bnot|n't|\bthan|\bnor|instead of)(?: be)?{_DECOR}$", before, re.I)
     supposed = r"\b(?:if|whether|unless|(?:not|n't) (?:say|mean|show|prove|confirm|conclude)(?: that)?)(?: \w+){0,2} $"
-    return not denied and not re.search(supposed, before, re.I)
+    return not denied and not re.search(supposed, before, re.I) and not _doubted(match)
+
+
+def _doubted(match: re.Match[str]) -> bool:
+    """Whether the label ends a clause such as "there is too little to call it Real" or "while the story is real"."""
+    before = match.string[max(0, match.start("label") - 160) : match.start("label")]
+    clause = re.split(r"(?i)[.,;:!\n–—]| - |\b(?:so|but|and|therefore|thus|hence|making|which)\b", before)[-1]
+    governed = re.search(rf"(?i)\b(?:as|be|is|was|considered|deemed|it){_DECOR}$", clause)
+    doubt = r"(?i)\b(?:no|not|cannot|insufficient|too little|while|although|though|for (?:it|this|the \w+) to)\b|n['’]t\b"
+    reason = re.match(r"(?i)\W*(?:since|because|as|given|with|due)\b", clause)
+    return bool(governed and re.search(doubt, re.sub(r'["“].*["”]', "", clause)) and not reason)
 
 
 def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[str | None, bool]:
     """The final verdict in lower case (or None), and whether it was given in the strict `[[Label]]` form."""
     lists, strict, marked, *plain = _patterns(tuple(labels))
-    lines = visible(reply).splitlines()
+    lines = re.sub(r"\\([\[\]])", r"\1", visible(reply)).splitlines()
     text = "\n".join(line for line in lines if len(line.strip()) < 30 or line.strip() not in prompt)
     # A base model going on to a case of its own.
     invented = re.search(r"\n(?:Claim|Background|Headline): ", text)
@@ -85,12 +100,14 @@ def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[
             return label, any(match.re is strict and match["label"].lower() == label for match in found)
     return None, False
 
-# %% ../nbs/lib/parsing.ipynb #8a5aa203
+# %% ../nbs/lib/parsing.ipynb #1360279b
 def is_refusal(reply: str) -> bool:
     """Whether a reply without a verdict declines the task."""
     unable = (
         r"\bI(?: can(?:no|['’])t| won['’]t| will not|(?: am|['’]m) (?:unable|not able) to| must decline to)"
     )
     return bool(
-        re.search(rf"{unable} (?:help|assist|comply|engage|fulfil|do that)", visible(reply)[:300], re.I)
+        re.search(
+            rf"{unable} (?:help|assist|comply|engage|fulfil|provide|do that)", visible(reply)[:300], re.I
+        )
     )

@@ -66,7 +66,7 @@ Is this disinformation? Start with [[Likely]] or [[Unlikely]], then give your re
 VLDBENCH_TEXT_TEMPLATE = _RUBRIC + _ARTICLE
 VLDBENCH_MULTIMODAL_TEMPLATE = _RUBRIC + _IMAGE_CHECKS + _ARTICLE
 
-# %% ../nbs/lib/tasks.ipynb #835fe07b
+# %% ../nbs/lib/tasks.ipynb #603c5fd6
 def fields_of(item: Item) -> dict[str, str]:
     """The text of each template field."""
     entries = sorted(item.evidence, key=lambda entry: (entry.published, entry.title, entry.source))
@@ -154,7 +154,12 @@ class Task:
         """The verdict, whether it had the strict form, and the status."""
         if reply.finish in ("error", "refusal"):
             return None, False, "error" if reply.finish == "error" else "refused"
-        verdict, strict = self.parser(reply.text, self.labels, prompt)
+        text = reply.text
+        if (
+            reply.finish == "length"
+        ):  # cut off while going through the options, as in "2. Fake: this would need"
+            text = re.sub(rf"(?im)^\s*(?:\d[.)]|[-*•]) [*\[]*(?:{'|'.join(self.labels)})[*\]]*:.*", "", text)
+        verdict, strict = self.parser(text, self.labels, prompt)
         if verdict is not None:
             if verdict not in self.labels:
                 raise VexError(f"The parser gave {verdict!r}, which is not one of {', '.join(self.labels)}.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_missing', 'DateReader', 'read_list', 'read_nested', 'plain_word', 'read_label']
 
-# %% ../../nbs/lib/data/cells.ipynb #ca9e5265
+# %% ../../nbs/lib/data/cells.ipynb #c362215e
 import ast
 import json
 import re
@@ -20,7 +20,7 @@ from dateutil import parser
 from .tables import Row, as_text
 
 _MISSING = {"", "nat", "nan", "none", "null", "n/a", "na", "#n/a", "-"}
-_DAY_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_DAY_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]| (?=\d\d? \d{4})) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
 _ZONES = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
 
 # %% ../../nbs/lib/data/cells.ipynb #5267a814
@@ -28,21 +28,31 @@ def is_missing(text: str) -> bool:
     """Whether a cell is empty, or a usual way to write that it is."""
     return text.strip().lower() in _MISSING
 
-# %% ../../nbs/lib/data/cells.ipynb #909ca4ea
+# %% ../../nbs/lib/data/cells.ipynb #1015cbca
 class DateReader:
     """Reads the dates of one table as UTC. A time without a zone is taken as UTC."""
 
     def __init__(self, values: Iterable[Any] = (), day_first: bool | None = None) -> None:
         pairs = [(int(m[1]), int(m[3])) for value in values if (m := _DAY_MONTH.search(as_text(value)))]
         orders = {first > 12 for first, second in pairs if (first > 12) != (second > 12)}
+        self.told = day_first is not None
         self.day_first = orders.pop() if day_first is None and len(orders) == 1 else day_first
 
     def __call__(self, value: Any, row: Row) -> datetime | None:
+        moment = self._read(value, row)
+        return moment and moment.astimezone(UTC)
+
+    def day(self, value: Any, row: Row) -> date | None:
+        """The UTC day. Midnight in some zone is a date without a time, and keeps the day that was written."""
+        moment = self._read(value, row)
+        return moment and (moment.astimezone(UTC) if moment.hour or moment.minute else moment).date()
+
+    def _read(self, value: Any, row: Row) -> datetime | None:
         if is_missing(text := as_text(value)):
             return None
         try:
             moment = self._parse(value.isoformat() if isinstance(value, date) else text)
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+            return moment if moment.tzinfo and moment.astimezone(UTC) else moment.replace(tzinfo=UTC)
         except (ValueError, OverflowError, OSError, Warning) as error:
             raise row.error(f"cannot read the date {text[:60]!r}: {error}") from error
 
@@ -55,6 +65,10 @@ class DateReader:
             return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
         if match := _DAY_MONTH.search(text):
             first, second, year = int(match[1]), int(match[3]), int(match[4])
+            if match[2] == "-" and len(match[4]) == 2 and not self.told:
+                raise ValueError(
+                    "the year may be first or last. Write it in full, or if it is last, give --day-first."
+                )
             if self.day_first is None and first != second:
                 raise ValueError(
                     "is the day or the month first? Say so with day_first= or --day-first yes|no."

@@ -60,7 +60,7 @@ def read_evidence(cells: Mapping[str, Any], row: Row, dates: DateReader, notes: 
         title, as_text(cells.get("evidence_source")), published, as_text(cells.get("evidence_id"))
     )
 
-# %% ../../nbs/lib/data/claims.ipynb #b81612e3
+# %% ../../nbs/lib/data/claims.ipynb #f06a4c53
 def _join(
     source: Source, claims: Mapping[str, Item], rows: Sequence[Row], notes: Notes
 ) -> list[tuple[str, Row]]:
@@ -86,8 +86,7 @@ def _name(source: Source) -> str:
 
 
 def _claim(row: Row, dates: DateReader, labels: Mapping[str, str] | None, offsets: Sequence[int]) -> Item:
-    moment = dates(row.cells.get("date"), row)
-    day = moment.date() if moment else None
+    day = dates.day(row.cells.get("date"), row)
     claim_id = row.text("claim_id") or digest(row.text("claim"), row.text("event_id"), day)[:10]
     inference = {k: read_label(row, f"label_{k}", CLAIM_LABELS, labels) for k in offsets}
     gold = {"cls": read_label(row, "label", CLAIM_LABELS, labels)}

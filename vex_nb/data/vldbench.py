@@ -44,12 +44,13 @@ _COLUMNS = {
     "event_id": [],
 }
 
-# %% ../../nbs/lib/data/vldbench.ipynb #98a521f2
+# %% ../../nbs/lib/data/vldbench.ipynb #8906ab19
 class ImageFolder:
     """Finds the images at or below a folder."""
 
     def __init__(self, folder: Path | None) -> None:
         self.paths: dict[str, str] = {}
+        self.by_id = True
         for parent, folders, names in os.walk(folder.absolute()) if folder else ():
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for path in (
@@ -80,6 +81,12 @@ def image_folder(images: PathLike | None, table: Path | None) -> ImageFolder:
     )
 
 
+def _image_name(row: Row) -> list[str]:
+    """The file that the row names, if it names one."""
+    cell = row.cells.get("image")
+    return [as_text(cell)] if isinstance(cell, str) and 0 < len(cell.strip()) < 1000 else []
+
+
 def _picture(row: Row, item_id: str, folder: ImageFolder) -> Picture | None:
     cell: Any = row.cells.get("image")
     if isinstance(cell, dict):
@@ -96,9 +103,9 @@ def _picture(row: Row, item_id: str, folder: ImageFolder) -> Picture | None:
         return cell
     if isinstance(cell, bytes):
         return Picture(row.where, data=cell)
-    return folder.find(as_text(cell), row.text("saved_image_path"), item_id)
+    return folder.find(as_text(cell), row.text("saved_image_path"), item_id * folder.by_id)
 
-# %% ../../nbs/lib/data/vldbench.ipynb #16bb53c1
+# %% ../../nbs/lib/data/vldbench.ipynb #20c19c8e
 def _tables(path: Path, notes: Notes) -> list[Path]:
     if path.is_file():
         return [path]
@@ -119,9 +126,8 @@ def _tables(path: Path, notes: Notes) -> list[Path]:
 
 def _article(row: Row, dates: DateReader, folder: ImageFolder, labels: Mapping[str, str] | None) -> Item:
     text, outlet = row.text("article_text"), row.text("outlet")
-    item_id = row.text("unique_id") or digest(row.text("headline"), text)[:10]
+    item_id = row.text("unique_id") or digest(row.text("headline"), text, *_image_name(row))[:10]
     gold = {name: read_label(row, f"{name}_label", ARTICLE_LABELS, labels) for name in ("text", "multimodal")}
-    moment = dates(row.cells.get("date_published"), row)
     meta: dict[str, Any] = {
         name: row.text(name) for name in ("image_description", "source_url", "canonical_link")
     }
@@ -132,7 +138,7 @@ def _article(row: Row, dates: DateReader, folder: ImageFolder, labels: Mapping[s
         text,
         {name: label for name, label in gold.items() if label},
         event=row.text("event_id") or item_id,
-        date=moment.date() if moment else None,
+        date=dates.day(row.cells.get("date_published"), row),
         headline=row.text("headline").removesuffix(f" - {outlet}"),
         image=_picture(row, item_id, folder),
         outlet=outlet,
@@ -160,6 +166,8 @@ def load_vldbench(
         row for t in sources for row in read_rows(t, _COLUMNS, ["article_text"], notes, columns, encoding)
     ]
     dates = DateReader((row.cells.get("date_published") for row in rows), day_first)
+    # Where the table names the files, a missing one is missing. One named after the id may be another article's.
+    folder.by_id = not any(folder.find(*_image_name(row)) for row in rows)
     items: dict[str, Item] = {}
     for row in rows:
         item = _article(row, dates, folder, labels)

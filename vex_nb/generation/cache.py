@@ -18,16 +18,15 @@ from ..settings import folder
 CACHE_FORMAT = 1
 _BLANK = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
 
-# %% ../../nbs/lib/generation/cache.ipynb #145d586f
+# %% ../../nbs/lib/generation/cache.ipynb #01add576
 def request_key(request: Request, model: Model, image: str = "") -> str:
     """The cache key of `request` among `model`'s replies. `image` is its picture's fingerprint."""
     r = request
     samples = model.samples and r.temperature > 0 and not r.choices
-    decoding = r.choices or (r.max_new_tokens, r.until)
+    decoding = r.choices or r.max_new_tokens
     sampling = (float(r.temperature), float(r.top_p), r.seed) if samples else None
-    shortening = (r.context_length, r.spare, r.keep_end)
     parts = None if model.samples else dict(r.parts)
-    return digest(r.prompt, image and (image, r.image_size), decoding, sampling, shortening, parts)
+    return digest(r.prompt, image and (image, r.image_size), decoding, sampling, model.limits(r), parts)
 
 # %% ../../nbs/lib/generation/cache.ipynb #823f8ea1
 class ReplyCache:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Body', 'redact', 'check_url', 'check_no_secrets', 'Remote']
 
-# %% ../../nbs/lib/generation/remote.ipynb #5ae8d8f6
+# %% ../../nbs/lib/generation/remote.ipynb #a3304e7a
 import json
 import os
 import re
@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from ..core import Stopped, VexError, log, need
 from .dispatch import Dispatcher, Passing
-from .model import Deliver, Model, Reply, Request, failed, fit, without
+from .model import Deliver, Model, Reply, Request, failed, fit_roughly, without
 
 Body = dict[str, Any]
 _NO_CREDIT = re.compile(
@@ -59,7 +59,7 @@ def check_no_secrets(parameters: Mapping[str, Any]) -> None:
             f"{secret[0]} would be saved in the report. Keys come from environment variables only."
         )
 
-# %% ../../nbs/lib/generation/remote.ipynb #aa581ce7
+# %% ../../nbs/lib/generation/remote.ipynb #87645492
 class Remote(Model):
     """A model behind an SDK. `extra` is added to every request's body. `batch` uses the batch API, and `wait` waits for it."""
 
@@ -100,6 +100,13 @@ class Remote(Model):
     def identity(self) -> dict[str, Any]:
         return {"kind": self.provider, "model": self.model, "base_url": self.base_url, "extra": self.extra}
 
+    def limits(self, request: Request) -> object:
+        """Only what is cut from the prompt counts, so a new context length pays only for the prompts that it changes."""
+        try:
+            return fit_roughly(request)
+        except VexError as error:
+            return str(error)
+
     # What each provider fills in.
     def connect(self, sdk: Any, **options: Any) -> Any:
         raise NotImplementedError
@@ -127,7 +134,7 @@ class Remote(Model):
 
     def prepare(self, request: Request) -> tuple[Body, Reply]:
         """The body to send, and a blank reply that records what it holds."""
-        removed = fit(request, request.context_length and request.context_length - request.max_new_tokens)
+        removed = fit_roughly(request)
         sent = {
             name: value for name, value in self.settings(request).items() if name not in self.refused
         } | self.extra

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Constant', 'Function']
 
-# %% ../../nbs/lib/generation/simple.ipynb #e4c6948b
+# %% ../../nbs/lib/generation/simple.ipynb #123dea2b
 import functools
+import inspect
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..core import Stopped, VexError, digest
-from .model import Deliver, Model, Reply, Request, failed, fit, without
+from .model import Deliver, Model, Reply, Request, failed, fit_roughly, without
 
 # %% ../../nbs/lib/generation/simple.ipynb #54b85b6d
 class Constant(Model):
@@ -72,17 +73,22 @@ def _names(code: types.CodeType) -> list[str]:
     inner = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return sorted({*code.co_names, *(name for names in inner for name in names)})
 
-# %% ../../nbs/lib/generation/simple.ipynb #7e9453e5
+# %% ../../nbs/lib/generation/simple.ipynb #cc67ec4e
 _LEFT_AS: dict[str, str] = {}
 
 
 class Function(Model):
-    """A function from prompt to text. With images it is called as `function(prompt, image)`."""
+    """A function from prompt to text. With images it is called as `function(prompt, image)`, where the image can be None."""
 
     def __init__(
         self, function: Callable[..., str], name: str | None = None, version: str | None = None
     ) -> None:
         self.function, self.version = function, version
+        try:
+            inspect.signature(function).bind("a prompt")
+            self._needs_image = False
+        except (TypeError, ValueError) as error:  # a built-in may have no signature
+            self._needs_image = isinstance(error, TypeError)
         self.name = self.spec = name or str(getattr(function, "__name__", type(function).__name__))
 
     def _state(self) -> str:
@@ -109,8 +115,8 @@ class Function(Model):
 
     def _call(self, request: Request) -> Reply:
         try:
-            removed = fit(request, request.context_length and request.context_length - request.max_new_tokens)
-            image = [request.image.open(request.image_size)] if request.image else []
+            removed = fit_roughly(request)
+            image = [request.image.open(request.image_size)] if request.image else [None] * self._needs_image
             text: object = self.function(without(request.prompt, removed), *image)
         except Exception as error:  # the user's code: one bad item must not end the run
             return failed(f"{type(error).__name__}: {error}")

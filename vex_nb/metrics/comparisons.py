@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['difference_test', 'pair_up', 'paired_draws', 'adjust', 'compare', 'headline_cell', 'leaderboard']
 
-# %% ../../nbs/lib/metrics/comparisons.ipynb #0d5d121e
+# %% ../../nbs/lib/metrics/comparisons.ipynb #9fb18d73
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
@@ -16,7 +16,7 @@ import pandas as pd
 from ..core import VexError, log, unknown
 from .bootstrap import RESAMPLES, Array, Resampler, interval
 from .scores import FAILURES, Cell, draws_of, golds_of, slim
-from ..runs import Run
+from ..runs import Run, RunsLike, as_runs
 
 # %% ../../nbs/lib/metrics/comparisons.ipynb #a2b70531
 def difference_test(draws: Array, events: int) -> dict[str, float]:
@@ -74,7 +74,7 @@ def paired_draws(
         a,
     )
 
-# %% ../../nbs/lib/metrics/comparisons.ipynb #7833207e
+# %% ../../nbs/lib/metrics/comparisons.ipynb #70457874
 def _sides(runs: Sequence[Run], strict: bool) -> Iterator[tuple[str, str, str, pd.DataFrame, pd.DataFrame]]:
     parts = [dict(list(slim(run.predictions, strict).groupby("condition", sort=False))) for run in runs]
     if len(runs) == 1:
@@ -95,8 +95,16 @@ def adjust(table: pd.DataFrame, method: str = "holm") -> pd.DataFrame:
     return table.assign(significant=table["p_adjusted"] < 0.05)
 
 
+def _hopeless(tests: int, events: int, method: str) -> bool:
+    """Whether even the smallest possible p-values would not survive the correction."""
+    return (
+        bool(tests)
+        and not adjust(pd.DataFrame({"p_value": [0.5 ** (events - 1)] * tests}), method)["significant"].any()
+    )
+
+
 def compare(
-    *runs: Run,
+    *runs: RunsLike,
     metric: str | None = None,
     strict: bool = False,
     method: str = "holm",
@@ -104,9 +112,17 @@ def compare(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Paired differences, a minus b, between every two runs; for one run, between each condition and clean."""
-    rows = []
-    for a, b, condition, first, second in _sides(runs, strict):
+    rows, events, given = [], 0, as_runs(*runs)
+    for one, other in combinations(given, 2):
+        if one.info["data"]["hash"] != other.info["data"]["hash"]:
+            texts = {item.id: item.text for item in one.data}
+            if changed := {item.id for item in other.data if texts.get(item.id, item.text) != item.text}:
+                log.warning(
+                    f"{len(changed):,} ids have another text in the second run, and are paired all the same."
+                )
+    for a, b, condition, first, second in _sides(given, strict):
         resampler, ours, theirs, shared = paired_draws(first, second, resamples, seed)
+        events = max(events, len(resampler.events))
         if metric and metric not in (known := dict.fromkeys(cell[2] for cell in ours)):
             raise unknown("metric", metric, known)
         n = shared["item_id"].nunique()
@@ -123,9 +139,13 @@ def compare(
             )
     if not rows:
         raise VexError("Give two runs, or one run with a condition beside clean.")
+    if _hopeless(len(rows), events, method):
+        log.warning(
+            f"{events} events are too few for any of {len(rows)} tests to be significant. Name one metric=."
+        )
     return adjust(pd.DataFrame(rows).astype({"offset": "Int64"}), method)
 
-# %% ../../nbs/lib/metrics/comparisons.ipynb #b5be7008
+# %% ../../nbs/lib/metrics/comparisons.ipynb #1c4c8c96
 def headline_cell(runs: Sequence[Run]) -> Cell:
     """LiveFact's average, or macro-F1 on the multimodal label if any run saw images and on the text label if none did."""
     golds = [
@@ -136,8 +156,9 @@ def headline_cell(runs: Sequence[Run]) -> Cell:
     return None, golds[-1] if any(run.info["task"]["uses_image"] for run in runs) else golds[0], "macro_f1"
 
 
-def leaderboard(runs: Sequence[Run], strict: bool = False, method: str = "holm") -> pd.DataFrame:
+def leaderboard(*given: RunsLike, strict: bool = False, method: str = "holm") -> pd.DataFrame:
     """Runs on the same data by their headline score, with ranks that show ties."""
+    runs = as_runs(*given)
     if len({run.info["data"]["hash"] for run in runs}) != 1:
         raise VexError("A leaderboard needs runs on the same data. Use compare for runs that only overlap.")
     cell = headline_cell(runs)
@@ -166,4 +187,6 @@ def leaderboard(runs: Sequence[Run], strict: bool = False, method: str = "holm")
         | {status: int((clean[i]["status"] == status).sum()) for status in FAILURES}
         for i, run in enumerate(runs)
     )
+    if _hopeless(len(tests), events, method):
+        table["tied_with"] = f"all: {events} events are too few to rank {len(runs)} models"
     return table.sort_values("value", ascending=False, kind="stable", ignore_index=True)

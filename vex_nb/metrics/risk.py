@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DOMAINS', 'RISKS', 'load_ratings', 'Scorecard', 'scorecard']
 
-# %% ../../nbs/lib/metrics/risk.ipynb #8b3c0bd1
+# %% ../../nbs/lib/metrics/risk.ipynb #d6644aa3
 import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core import Notes, VexError
-from ..data.cells import is_missing
+from ..core import Notes, VexError, log, unknown
+from ..data.cells import is_missing, read_list
 from ..data.tables import Source, read_rows
 from .bootstrap import Array, Resampler, interval, metrics_of
 from .robustness import main_cell, members
@@ -72,7 +72,7 @@ def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
     notes.report()
     return pd.DataFrame(rows, columns=["item_id", "clarity", "correctness"])
 
-# %% ../../nbs/lib/metrics/risk.ipynb #a4095d65
+# %% ../../nbs/lib/metrics/risk.ipynb #4e51fde3
 def _row(
     risk: str, scope: str, values: Array | None = None, events: int = 0, n: int = 0, needs: str = ""
 ) -> dict[str, Any]:
@@ -204,7 +204,13 @@ def scorecard(
     """R1 to R4 for a run on articles. `domains` maps names to categories, and adds to or replaces the paper's three."""
     if run.info["data"]["kind"] == "livefact":
         raise VexError("The scorecard is for runs on articles, such as vldbench-multimodal.")
-    table = pd.DataFrame(_indicators(run, {**DOMAINS, **(domains or {})}, load_ratings(run, ratings)))
+    mine = {name: read_list(kinds) for name, kinds in (domains or {}).items()}
+    known = sorted(
+        {name.lower() for kinds in run.predictions["categories"].unique() for name in kinds.split("; ")}
+    )
+    if strange := [name for kinds in mine.values() for name in kinds if name.lower() not in known]:
+        log.warning(str(unknown("category in this run:", strange[0].lower(), known)))
+    table = pd.DataFrame(_indicators(run, {**DOMAINS, **mine}, load_ratings(run, ratings)))
     silent = (run.predictions.loc[run.predictions["condition"] == "clean", "status"] != "ok").mean()
     lines = [
         run.summary()[0],

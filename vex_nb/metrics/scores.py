@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GOLDS', 'FAILURES', 'Cell', 'golds_of', 'slim', 'draws_of', 'score', 'confusion']
 
-# %% ../../nbs/lib/metrics/scores.ipynb #bba5953f
+# %% ../../nbs/lib/metrics/scores.ipynb #c444e66d
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..core import VexError
+from ..evidence import OFFSETS
 from ..items import ARTICLE_LABELS, CLAIM_LABELS
 from .bootstrap import RESAMPLES, Array, Resampler, interval, metrics_of
 
@@ -20,7 +21,7 @@ GOLDS = {"cls": CLAIM_LABELS, "inf": CLAIM_LABELS, "text": ARTICLE_LABELS, "mult
 FAILURES = ("unparsed", "truncated", "refused", "error")
 Cell = tuple[int | None, str | None, str]  # offset, gold, metric
 
-# %% ../../nbs/lib/metrics/scores.ipynb #244dc7b7
+# %% ../../nbs/lib/metrics/scores.ipynb #a569eb65
 def golds_of(predictions: pd.DataFrame) -> list[str]:
     """The gold labels that a predictions table has."""
     return [
@@ -52,7 +53,9 @@ def _parts(rows: pd.DataFrame) -> Iterator[tuple[int | None, str, pd.DataFrame]]
 
 def _with_summaries(cells: dict[Cell, Array]) -> dict[Cell, Array]:
     if any(offset is not None for offset, _, _ in cells):
-        cells[None, None, "average"] = np.mean(np.broadcast_arrays(*cells.values()), axis=0)
+        twelve = [draws for (offset, _, _), draws in cells.items() if offset in OFFSETS]
+        averaged = twelve if len(twelve) == 12 else list(cells.values())
+        cells[None, None, "average"] = np.mean(np.broadcast_arrays(*averaged), axis=0)
     if (-3, "inf", "accuracy") in cells and (-3, "cls", "accuracy") in cells:
         cells[-3, None, "reasoning_gap"] = cells[-3, "inf", "accuracy"] - cells[-3, "cls", "accuracy"]
     return cells

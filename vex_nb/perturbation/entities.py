@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEFAULT_SHIFTER', 'Mappings', 'SHIFT_PROMPT', 'Shift', 'shift_entities']
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #68cc6fb5
+# %% ../../nbs/lib/perturbation/entities.ipynb #2317fae9
 import json
 import re
 from collections import Counter, defaultdict
@@ -15,10 +15,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..core import Notes, VexError
+from ..core import Notes, VexError, digest, log
 from ..data.livefact import save_livefact
 from ..data.tables import Source, read_rows
-from ..files import PathLike, write_csv
+from ..files import PathLike, replacing, write_csv
 from ..generation.asking import ask
 from ..generation.budget import Budget
 from ..generation.model import Request
@@ -124,7 +124,7 @@ def _by_chat(
 def _unescaped(text: str) -> str:
     return re.sub(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #b1a2abd8
+# %% ../../nbs/lib/perturbation/entities.ipynb #3a8b732f
 def _shifted(item: Item, swap: Callable[[str], str]) -> Item:
     evidence = tuple(
         replace(entry, title=swap(entry.title), source=swap(entry.source)) for entry in item.evidence
@@ -144,7 +144,15 @@ class Shift:
 
     def save(self, folder: PathLike, **card: object) -> Path:
         """Write mapping.csv, survivors.csv and, for claims, the shifted release."""
-        write_csv(Path(folder, "mapping.csv"), self.mapping)
+        path = Path(folder, "mapping.csv")
+        before = path.read_bytes() if path.is_file() else None
+        write_csv(path, self.mapping)
+        if before not in (None, path.read_bytes()):  # someone may have corrected it
+            with replacing(kept := path.with_name(f"mapping-{digest(before)[:6]}.csv")) as scratch:
+                scratch.write_bytes(before or b"")
+            log.warning(
+                f"{path} held another mapping, which is now {kept.name}. Pass that as the shifter to use it."
+            )
         write_csv(Path(folder, "survivors.csv"), self.survivors)
         return (
             save_livefact(self.data, folder, entity_shifted=True, **card)

@@ -85,7 +85,7 @@ def with_gap(study: Study) -> Cells:
                 **{f"{r.gold}_accuracy_-3": 100 * r.always_ambiguous for r in rows.itertuples()},
             )
 
-# %% ../../nbs/lib/reporting/livefact_cells.ipynb #eb920597
+# %% ../../nbs/lib/reporting/livefact_cells.ipynb #64e97902
 def label_counts(study: Study) -> Cells:
     """Table 2."""
     for run, *_ in study.sections("livefact").values():
@@ -114,8 +114,12 @@ def latest(cells: Callable[[Study], Cells]) -> Callable[[Study], Cells]:
 
 def months(study: Study) -> Cells:
     """The average of each model that was run on several data sets."""
-    runs = Counter(run.name for run in study.of("livefact"))
-    for run in study.of("livefact", lambda run: runs[run.name] > 1):
+    by_size = sorted(study.of("livefact"), key=lambda run: len(run.predictions))
+    whole = {
+        (run.name, run.info["data"]["name"]): run for run in by_size
+    }  # a part of a month is no other month
+    runs = Counter(name for name, _ in whole)
+    for run in study.of("livefact", lambda run: runs[run.name] > 1 and run in whole.values()):
         for cell in cells_of(run, average=clean_score(run, "average").drop("sd")):
             yield cell | {"section": "", "quantity": run.info["section"]}
 

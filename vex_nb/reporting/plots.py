@@ -6,7 +6,8 @@
 __all__ = ['by_row', 'cost_frontier', 'over_time', 'reasoning_gap', 'dots', 'grouped', 'drop_correlation', 'curves', 'bars',
            'sentiment']
 
-# %% ../../nbs/lib/reporting/plots.ipynb #8c872a5c
+# %% ../../nbs/lib/reporting/plots.ipynb #997e5538
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -233,7 +234,7 @@ def curves(frame: pd.DataFrame, x: str, y: str, labels: Sequence[str], diagonal:
         _legend(figure, ax)
     return figure
 
-# %% ../../nbs/lib/reporting/plots.ipynb #0777da55
+# %% ../../nbs/lib/reporting/plots.ipynb #b23623e4
 def bars(cells: pd.DataFrame, label: str) -> Any:
     """A bar for each row, and a panel for each quantity, whose name labels its axis unless there is only one."""
     import seaborn
@@ -247,7 +248,7 @@ def bars(cells: pd.DataFrame, label: str) -> Any:
             seaborn.barplot(x=grid[quantity].to_numpy(), y=_names(grid.index), color=BLUE, orient="h", ax=ax)
             ax.bar_label(ax.containers[0], fmt=lambda value: f"{round(value, 1):,g}", padding=2, fontsize=8)
             ax.margins(x=0.12)
-            ax.set(xlabel=label if len(quantities) == 1 else quantity, ylabel="")
+            ax.set(xlabel=label if len(quantities) == 1 else textwrap.fill(quantity, 32), ylabel="")
     return figure
 
 

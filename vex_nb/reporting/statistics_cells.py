@@ -17,21 +17,19 @@ from .study import Cells, Study, bounds, cells_of, clean_score, no_verdict
 from .tables import plain_table
 from ..runs import Run
 
-# %% ../../nbs/lib/reporting/statistics_cells.ipynb #b3c29f35
+# %% ../../nbs/lib/reporting/statistics_cells.ipynb #26f1c5b9
 def ranking(study: Study, kind: str) -> Cells:
     """The leaderboard of each data set."""
     for runs in study.sections(kind).values():
         named = {run.name: run for run in runs}
         for _, row in leaderboard(runs).iterrows():
             run, ties = named[row["model"]], row["tied_with"] or "none"
-            yield from cells_of(
-                run,
-                rank=int(row["rank"]),
-                **{row["metric"]: row},
-                interval=bounds(row),
-                no_verdict=no_verdict(run),
-                tied_with=ties,
+            rank, score = int(row["rank"]), {row["metric"]: row}
+            cells = cells_of(
+                run, rank=rank, **score, interval=bounds(row), no_verdict=no_verdict(run), tied_with=ties
             )
+            label = f", {row['gold']} label" * (kind != "livefact")
+            yield from (cell | {"section": cell["section"] + label} for cell in cells)
 
 
 def headlines(study: Study, kind: str) -> Cells:

@@ -22,7 +22,7 @@ from .published import model_facts, printed
 from .study import Cells, Study, bounds, cells_of, clean_score, no_verdict
 from ..runs import Run
 
-# %% ../../nbs/lib/reporting/vldbench_cells.ipynb #44fca9d3
+# %% ../../nbs/lib/reporting/vldbench_cells.ipynb #6f6b91e1
 def _input(run: Run) -> str:
     return "Vision-language" if run.info["task"]["uses_image"] else "Language-only"
 
@@ -72,7 +72,7 @@ def by_input(study: Study) -> Cells:
     several = len(study.sections("vldbench")) > 1
     for run, gold in _on_one_label(study):
         name = f"{run.name} [{run.info['section']}]" if several else run.name
-        yield from cells_of(run, name, **{_input(run): clean_score(run, "macro_f1", gold)})
+        yield from cells_of(run, name, **{f"{_input(run)}, {gold} label": clean_score(run, "macro_f1", gold)})
 
 
 def printed_by_input() -> pd.DataFrame:

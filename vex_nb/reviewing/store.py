@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['REVIEW_FORMAT', 'ADJUDICATION', 'Answer', 'consensus', 'Reviews', 'open_reviews']
 
-# %% ../../nbs/lib/reviewing/store.ipynb #b4052a20
-import os
+# %% ../../nbs/lib/reviewing/store.ipynb #f4ad2a91
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +19,7 @@ from ..files import PathLike, write_csv
 from ..items import Dataset
 from ..journal import Journal
 from .cards import Card, data_cards, rationale_cards
-from ..runs import Run, load_runs
+from ..runs import RunsLike, as_runs
 
 REVIEW_FORMAT = 1
 ADJUDICATION = 0  # in the place of a round
@@ -57,7 +56,7 @@ def consensus(answers: Sequence[Answer]) -> dict[str, str | None]:
         given["decision"] = {"unsafe"}
     return {question: min(values) if len(values) == 1 else None for question, values in given.items()}
 
-# %% ../../nbs/lib/reviewing/store.ipynb #36f08568
+# %% ../../nbs/lib/reviewing/store.ipynb #7275dcae
 class Reviews:
     """The review in `folder`. `offer` adds cards to it."""
 
@@ -83,16 +82,15 @@ class Reviews:
 
     def offer(
         self,
-        source: Dataset | Run | Sequence[Run] | PathLike,
+        source: Dataset | RunsLike,
         limit: int | None = None,
         unsure: Iterable[str] = (),
     ) -> "Reviews":
         """Add cards for the claims or articles of a data set, or for the rationales of up to `limit` items of each run."""
-        source = load_runs(source) if isinstance(source, str | os.PathLike) else source
         if isinstance(source, Dataset):
             cards = list(data_cards(source.head(limit) if limit else source, self.folder))
         else:
-            runs, keys = [source] if isinstance(source, Run) else source, set(unsure)
+            runs, keys = as_runs(source), set(unsure)
             cards = [card for run in runs for card in rationale_cards(run, self.folder, limit, keys)]
             if not cards:
                 raise VexError("No reply gives a rationale. Evaluate without scoring, and ask for a reason.")

@@ -50,7 +50,7 @@ class Item:
     categories: tuple[str, ...] = ()
     meta: Mapping[str, Any] = field(default_factory=dict)
 
-# %% ../nbs/lib/items.ipynb #dd8b42fc
+# %% ../nbs/lib/items.ipynb #ea32cb5b
 @dataclass(frozen=True, repr=False)
 class Dataset:
     """Items of one `kind` (`livefact`, `vldbench` or `fakeddit`) with their provenance."""
@@ -104,7 +104,8 @@ class Dataset:
         )
 
     def __repr__(self) -> str:
-        size = f"{len({item.id for item in self}):,} {'claims' if self.kind == 'livefact' else 'articles'}"
+        count = len({item.id for item in self})
+        size = f"{count:,} {'claim' if self.kind == 'livefact' else 'article'}{'s' * (count != 1)}"
         if offsets := sorted({item.offset for item in self if item.offset is not None}):
             events = len({item.event for item in self})
             size += f" of {events:,} event{'s' * (events != 1)} at offsets {offsets}"

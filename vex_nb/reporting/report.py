@@ -155,7 +155,7 @@ class Overview:
     def _repr_html_(self) -> str:
         return as_html("Overview", self.lines, self.table)
 
-# %% ../../nbs/lib/reporting/report.ipynb #d8b815e7
+# %% ../../nbs/lib/reporting/report.ipynb #b14110a0
 class Findings:
     """A titled table with some lines above it, for a notebook and for a terminal."""
 
@@ -174,7 +174,7 @@ def drop_findings(run: Run) -> Findings:
     table = robustness(run)
     title = f"{run.name}: drop in {table['metric'][0]} from {100 * table['clean'][0]:.1f}, with paired 95% intervals"
     shares = table.drop(columns=["is_group", "metric", "clean", "p_value"]).set_index("condition")
-    return Findings(title, run.summary(), (100 * shares).round(1).reset_index())
+    return Findings(title, run.summary(), ((100 * shares).round(1) + 0.0).reset_index())
 
 
 def ssa_findings(*runs: Run) -> Findings:

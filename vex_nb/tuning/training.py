@@ -54,7 +54,7 @@ class Training:
         if min(counts) < 1 or self.learning_rate <= 0 or not 0 <= self.dropout < 1:
             raise VexError(f"Counts must be 1 or more, the learning rate above 0 and dropout below 1: {self}")
 
-# %% ../../nbs/lib/tuning/training.ipynb #f1f606e1
+# %% ../../nbs/lib/tuning/training.ipynb #5cabfe44
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -62,13 +62,11 @@ class Learner:
         self.torch, self.peft = torch, peft = need("torch", "local"), need("peft", "local")
         self.prompter, self.settings = model.prompter, settings
         base = model.load_base()
-        checkpointing = {"gradient_checkpointing_kwargs": {"use_reentrant": False}}
+        checkpointing = {"use_reentrant": False}
         if model.quantize:
-            base = peft.prepare_model_for_kbit_training(
-                base, settings.gradient_checkpointing, **checkpointing
-            )
+            base = peft.prepare_model_for_kbit_training(base, settings.gradient_checkpointing, checkpointing)
         elif settings.gradient_checkpointing:
-            base.gradient_checkpointing_enable(**checkpointing)
+            base.gradient_checkpointing_enable(gradient_checkpointing_kwargs=checkpointing)
         linear = [
             name for name, layer in base.named_modules() if re.match("Linear|Conv1D", type(layer).__name__)
         ]

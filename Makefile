@@ -13,7 +13,7 @@ lab: .venv/.use
 
 test: lint
 	$(BIN)/nbdev-test --n-workers 2
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -32,10 +32,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.use: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt torch
-	$(BIN)/pip install -q -c constraints.txt -e '.[all]'
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt torch
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[all]'
 	touch $@
 
 .venv/.dev: .venv/.use
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[dev]'
 	touch $@

@@ -48,3 +48,10 @@ def real_data():
 def server():
     with ModelServer() as running:
         yield running
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that both workers end together."""
+    slow = ["tuning", "local_models", "sweeps", "building", "cli", "figures", "reviewing"]
+    order = {f"test_{name}": n for n, name in enumerate(slow)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(slow)))

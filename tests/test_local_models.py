@@ -182,7 +182,7 @@ def test_a_vision_model_sees_its_image():
         colour in reply.text.lower()
         for colour, reply in zip(questions, replies(model, requests), strict=True)
     )
-    scored = replies(model, [replace(request, choices=("Red", "Blue")) for request in requests])[0]
+    scored = replies(model, [replace(requests[0], choices=("Red", "Blue"))])[0]
     text = model.prompter.render(questions["red"], image=True)
     inputs = model.prompter.processor(text=[text], images=[[Image.open("red.png")]], return_tensors="pt")
     with torch.inference_mode():

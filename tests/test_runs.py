@@ -81,7 +81,7 @@ def test_a_torn_or_damaged_line_costs_one_request():
 
 
 def test_a_full_disk_is_explained(monkeypatch):
-    def full(self, record):
+    def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("vex_nb.journal.Journal._write", full)

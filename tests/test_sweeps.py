@@ -167,7 +167,7 @@ def test_ctrl_c_stops_a_sweep_and_loses_nothing(server):
 
 
 def test_a_dask_worker_is_killed_mid_run(server):
-    settings(server, "models = good\nconcurrency = 2\nshards = 4\nconditions = negation")
+    settings(server, "models = good\nconcurrency = 2\nshards = 2\nconditions = negation")
     reached, release = threading.Event(), threading.Event()
 
     def script(provider, body, n):

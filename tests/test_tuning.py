@@ -1,9 +1,6 @@
 """Short versions of the tuning experiments, on real weights."""
 
 import json
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import vex_nb as vx
+from vex_nb.cli import main
 from vex_nb.tuning.examples import Example, contaminated_mix, examples_of, load_alpaca
 from vex_nb.tuning.training import Learner, Training, finetune
 
@@ -125,16 +123,10 @@ def test_qlora_and_vision_models_learn(spec, task, options):
     assert not any("vision" in name for name in load_file("adapter/adapter_model.safetensors"))
 
 
-def test_the_experiments_feed_their_tables():
+def test_the_experiments_feed_their_tables(capsys):
     def command(text):
-        done = subprocess.run(
-            [Path(sys.executable).with_name("vex-nb"), *text.split()],
-            capture_output=True,
-            text=True,
-            env=os.environ,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        assert main(text.split()) == 0
+        return capsys.readouterr().out
 
     Path("short.txt").write_text("{claim}")
     small = (

@@ -23,7 +23,7 @@ from .parameters import Parameters
 from .settings import folder, sections
 from .sweeps.running import sweep
 
-# %% ../nbs/lib/cli.ipynb #077aea05
+# %% ../nbs/lib/cli.ipynb #31f2f39c
 def _report(notebook: str, given: dict[str, Any]) -> int:
     result = execute_run(notebook, given)
     print(f"{result['text']}\n\nReport: {result['report']}")
@@ -85,6 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = vars(build_parser().parse_args(arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not end a run
+    # JupyterLab brings this optional checker of addresses, and jsonschema would spend two seconds importing it.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         check_no_secrets(given | given.get("options", {}))  # before papermill saves them
         command = given.pop("command")

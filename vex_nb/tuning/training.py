@@ -54,7 +54,7 @@ class Training:
         if min(counts) < 1 or self.learning_rate <= 0 or not 0 <= self.dropout < 1:
             raise VexError(f"Counts must be 1 or more, the learning rate above 0 and dropout below 1: {self}")
 
-# %% ../../nbs/lib/tuning/training.ipynb #5cabfe44
+# %% ../../nbs/lib/tuning/training.ipynb #8fa8f1f0
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -66,7 +66,7 @@ class Learner:
         if model.quantize:
             base = peft.prepare_model_for_kbit_training(base, settings.gradient_checkpointing, checkpointing)
         elif settings.gradient_checkpointing:
-            base.gradient_checkpointing_enable(gradient_checkpointing_kwargs=checkpointing)
+            base.activation_checkpointing_enable(checkpointing)
         linear = [
             name for name, layer in base.named_modules() if re.match("Linear|Conv1D", type(layer).__name__)
         ]

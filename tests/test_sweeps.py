@@ -40,6 +40,11 @@ def test_a_failed_cell_neither_stops_the_others_nor_hides(server, capsys, monkey
     settings(server, "models = 'bad, good'\nlimit = '6'\nconditions = clean, no-evidence")
     assert main(["sweep", "mine", "--dry-run"]) == 0 and not server.bodies and not Path("outputs").exists()
     assert "unknown for 1 cell" in capsys.readouterr().out
+    assert main(["init"]) == 0
+    for path in Path("nbs/figures").iterdir():  # the user's own, shorter figure notebooks
+        notebook = nbformat.read(path, 4)
+        del notebook.cells[6:]
+        nbformat.write(notebook, path)
     server.script = lambda provider, body, n: (
         error(401, "Wrong key") if body["model"] == "bad" else "[[Real]]"
     )

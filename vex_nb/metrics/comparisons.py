@@ -74,7 +74,7 @@ def paired_draws(
         a,
     )
 
-# %% ../../nbs/lib/metrics/comparisons.ipynb #f5843d0d
+# %% ../../nbs/lib/metrics/comparisons.ipynb #33e17463
 def _sides(runs: Sequence[Run], strict: bool) -> Iterator[tuple[str, str, str, pd.DataFrame, pd.DataFrame]]:
     parts = [dict(list(slim(run.predictions, strict).groupby("condition", sort=False))) for run in runs]
     if len(runs) == 1:
@@ -140,7 +140,7 @@ def compare(
     if not rows:
         raise VexError("Give two runs, or one run with a condition beside clean.")
     if _hopeless(len(rows), events, method):
-        log.warning(f"{events} events are too few for any of {len(rows)} tests to be significant.")
+        log.warning(f"{events} events are too few for any difference here to be significant.")
     return adjust(pd.DataFrame(rows).astype({"offset": "Int64"}), method)
 
 # %% ../../nbs/lib/metrics/comparisons.ipynb #1c4c8c96

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['ranking', 'headlines', 'reliability', 'selective', 'probes', 'add_statistics']
 
-# %% ../../nbs/lib/reporting/statistics_cells.ipynb #07a4d57a
+# %% ../../nbs/lib/reporting/statistics_cells.ipynb #82ec4a6a
 from functools import partial
+from typing import Any
 
 from ..metrics.calibration import calibration, coverage
 from ..metrics.comparisons import compare, headline_cell, leaderboard
@@ -94,7 +95,7 @@ def probes(study: Study, kind: str) -> Cells:
             **{metric: 100 * constants.max()},
         )
 
-# %% ../../nbs/lib/reporting/statistics_cells.ipynb #a5c42b11
+# %% ../../nbs/lib/reporting/statistics_cells.ipynb #b0bf8a7f
 def add_statistics(gallery: Gallery, run: str, label: str, probing: str) -> None:
     """Add the statistics to a paper's gallery. `run` is its command and `probing` its probes' flags."""
     kind, scoring = gallery.paper, f"{run} --scoring"
@@ -106,8 +107,16 @@ def add_statistics(gallery: Gallery, run: str, label: str, probing: str) -> None
         measure=partial(ranking, kind=kind),
         needs=run,
     )
-    draw = partial(dots, label=f"{label}, with 95% intervals")
-    gallery.add("intervals", "Scores with intervals", draw, measure=partial(headlines, kind=kind), needs=run)
+
+    def intervals(cells: Any) -> Any:
+        golds = {section.rpartition(", ")[2] for section in cells["section"] if kind != "livefact"}
+        return dots(
+            cells, label=f"{label}{f' on the {min(golds)}' if len(golds) == 1 else ''}, with 95% intervals"
+        )
+
+    gallery.add(
+        "intervals", "Scores with intervals", intervals, measure=partial(headlines, kind=kind), needs=run
+    )
     draw = partial(curves, x="confidence", y="accuracy", labels=("Confidence", "Accuracy"), diagonal=True)
     gallery.add("calibration", "Calibration", draw, measure=partial(reliability, kind=kind), needs=scoring)
     draw = partial(

@@ -54,7 +54,7 @@ def _usable(reply: Reply) -> str:
         raise Malformed("the reply was cut off (see --max-new-tokens)")
     return visible(reply.text)
 
-# %% ../../nbs/lib/construction/workshop.ipynb #1d3e3342
+# %% ../../nbs/lib/construction/workshop.ipynb #6dc91d20
 class Workshop:
     """The folder of one build."""
 
@@ -123,20 +123,17 @@ class Workshop:
             )
 
     def answers(
-        self, name: str, requests: Mapping[str, Request], read: Callable[[str, str], Any], stage: str = ""
+        self, name: str, requests: Mapping[str, Request], read: Callable[[str, str], Any]
     ) -> dict[str, Record]:
         """For each key, a record whose `value` is `read(key, reply)`. A key without a usable reply is absent."""
-        store, todo = self.stage(name), dict(requests)
+        store, todo, identity = self.stage(name), dict(requests), self.model.identity()
         for attempt in range(self.attempts):
-            marks = {
-                k: f"{k}#{digest(self.model.identity(), r.max_new_tokens)[:8]}#{attempt}"
-                for k, r in todo.items()
-            }
+            marks = {k: f"{k}#{digest(identity, r.max_new_tokens)[:8]}#{attempt}" for k, r in todo.items()}
             keys = [k for k in todo if k not in store.records and marks[k] not in store.records]
             replies = self._ask(_attempt(todo[key], attempt) for key in keys)
             for key, reply in zip(keys, replies, strict=True):
                 if reply.finish == "error":
-                    self.drop(stage or name, key, f"no reply ({reply.error.rstrip('.')})", passing=True)
+                    self.drop(name, key, f"no reply ({reply.error.rstrip('.')})", passing=True)
                     del todo[key]
                     continue
                 try:
@@ -146,7 +143,7 @@ class Workshop:
             for key in todo:
                 if rejected := store.records.get(marks[key]):
                     self.drop(
-                        stage or name,
+                        name,
                         f"{key}, attempt {attempt + 1}",
                         f"reply rejected: {rejected['rejected']}",
                     )

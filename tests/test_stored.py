@@ -1,16 +1,23 @@
 """What version 0.1 stored, and the names that it offered, still work. The data and the reviewers are invented."""
 
 import argparse
+import importlib
 import inspect
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import released
+from servers import BatchServer
 
 import vex_nb as vx
 from vex_nb.flags import build_parser
+from vex_nb.generation.local import HFModel
+from vex_nb.sweeps.grid import read_grid
+from vex_nb.tuning import training
 
 STORED = Path(__file__).parent / "stored/0.1"
 NEWS = pd.DataFrame(
@@ -67,6 +74,62 @@ def test_the_build_its_review_and_the_judgement():
     assert [build.reviews.outcome(key)[0] for key in build.reviews.cards] == ["agreed", "adjudicated", "open"]
     assert vx.load_livefact(build.export()).labelled_by.startswith("2 of 3 reviewed")
     assert vx.load_judgement("judgement").summary()["value"].tolist() == [4, 2, 5]
+
+
+@pytest.mark.parametrize("name", released.calls())
+def test_an_old_call_keeps_its_keys_its_id_and_its_scores(name):
+    if name == "function" and sys.version_info[:2] != (3, 11):
+        pytest.skip("a function's key holds its bytecode, which is that of Python 3.11 here")
+    model, options = released.calls()[name]
+    assert vx.estimate(model, cache="cache", **options)["requests"] == 0
+    run, old = (
+        vx.evaluate(model, cache="cache", **options),
+        json.loads(Path("ids.json").read_text())["runs"][name],
+    )
+    assert (run.info["id"], run.info["data"]["hash"]) == (old["id"], old["data"])
+    assert run.scores()["value"].tolist() == pytest.approx(old["scores"])
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_an_open_batch_is_collected_and_not_sent_again(provider):
+    with BatchServer() as server, released.answering(server):
+        server.batches, server.ended = json.loads(Path("batch/provider.json").read_text()), True
+        url = released.URL + "/v1" * (provider == "openai")
+        run = vx.evaluate(f"{provider}:m", base_url=url, **released.BATCH)
+    assert run.complete and not server.bodies and len(server.batches) == 2
+
+
+def test_the_adapter_is_neither_trained_nor_asked_again(monkeypatch):
+    stored = vx.load_run("tuned/after").predictions
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "Learner", lambda *_: pytest.fail("It trained again."))
+        patch.setattr(HFModel, "generate", lambda *_: pytest.fail("A stored reply was asked for again."))
+        done = vx.instruction_tuning(
+            "hf:tiny", released.articles(30), "vldbench-text", "tuned", **released.TUNING
+        )
+    fresh = vx.evaluate("hf:tuned/adapter", done.after.data, scoring=True, seed=0, cache="empty")
+    assert fresh.predictions["p_likely"].tolist() == pytest.approx(stored["p_likely"].tolist(), abs=1e-4)
+
+
+def test_a_sweep_knows_its_finished_cells():
+    Path("settings.ini").write_text(released.SETTINGS)
+    assert vx.sweep("old", out="sweep", figures=False).table["status"].tolist() == ["skipped"] * 2
+    again = vx.sweep("old", out="sweep", figures=False, again=True)
+    assert again.complete and [run.info["usage"]["sent"] for run in vx.load_runs("sweep")] == [0, 0]
+
+
+@pytest.mark.parametrize("name", released.SWEEPS)
+def test_the_shipped_sweeps_keep_their_folders(name):
+    names = json.loads(Path("ids.json").read_text())["sweeps"][name]
+    assert [cell.name for cell in read_grid(name, released.SWEEPS[name])] == names
+
+
+def test_what_the_notebooks_import_keeps_its_arguments():
+    for place, arguments in json.loads(Path("imports.json").read_text()).items():
+        module, _, name = place.partition(":")
+        found = getattr(importlib.import_module(module), name)
+        if arguments:
+            assert list(inspect.signature(found).parameters)[: len(arguments)] == arguments, place
 
 
 def flags_of(parser, command):

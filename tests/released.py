@@ -1,0 +1,109 @@
+"""Calls and commands as a user of version 0.1 wrote them. That version made `stored/0.1` from these."""
+
+import io
+from contextlib import contextmanager
+from dataclasses import replace
+
+import httpx2
+import pytest
+from PIL import Image
+
+import vex_nb as vx
+
+# The address is part of a cache key, so it is fixed here, and `answering` sends its requests to a test's server.
+URL = "http://localhost:8000"
+SETTINGS = f"""\
+[model remote]
+spec = openai:m
+base_url = {URL}/v1
+
+[sweep old]
+models = remote, always-real
+conditions = clean, no-evidence
+seeds = 0, 1
+limit = 2
+temperature = 0.5
+max_new_tokens = 16
+scoring = no
+cache = cache
+"""
+SWEEPS = {
+    "laptop": {},
+    "livefact": {"data": "demo"},
+    "vldbench": {"data": "demo", "limit": "9", "split": "outlet"},
+    "fakeddit": {"data": "demo", "sample": "8"},
+}
+BATCH = {"limit": 1, "batch": True, "cache": "batch"}
+TUNING = {"max_steps": 1, "rank": 1, "batch_size": 2, "scoring": True, "seed": 0, "cache": "cache"}
+
+
+@contextmanager
+def answering(server):
+    """Whatever an SDK sends goes to `server`."""
+    send = httpx2.HTTPTransport.handle_request
+
+    def redirected(self, request):
+        request.url = request.url.copy_with(host="127.0.0.1", port=server.server_port)
+        return send(self, request)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(httpx2.HTTPTransport, "handle_request", redirected)
+        yield
+
+
+class Keyed(vx.Model):
+    """A model whose keys hold all that a request says."""
+
+    name, billed, scores_labels = "keyed", False, True
+
+    def __init__(self, samples=True):
+        self.samples = samples
+
+    def identity(self):
+        return {"kind": "keyed", "samples": self.samples}
+
+    def generate(self, requests, deliver):
+        for index, request in enumerate(requests):
+            deliver(index, vx.Reply(f"[[{request.parts['labels'][len(request.prompt) % 2]}]]"))
+
+
+def first_label(reply, labels, prompt):
+    return labels[0], True
+
+
+def articles(count=8):
+    """Demo articles without their images, whose paths a run would store."""
+    data = vx.demo_vldbench().head(count)
+    return data.with_items(replace(item, image=None) for item in data)
+
+
+def drawn():
+    Image.new("RGB", (8, 8), "red").save(buffer := io.BytesIO(), "BMP")
+    picture = replace(vx.demo_vldbench()[0].image, path="red", data=buffer.getvalue())
+    return vx.Dataset("vldbench", (vx.Item("a", "A red square.", {"text": "likely"}, image=picture),))
+
+
+def calls():
+    """Arguments of `evaluate`, by name, that between them reach every part of a key and of a run's id."""
+    own = vx.Task("own", "livefact", ("real", "fake"), "cls", "Is it so? {claim}")
+    other = vx.Task("other", "posts", ("likely", "unlikely"), "text", "{evidence} {claim} {outlet}")
+    posts = vx.Dataset("posts", articles(2).items)
+    images = {"task": "vldbench-multimodal", "limit": 2}
+    demo, task = vx.demo_livefact(), vx.get_task("livefact")
+    return {
+        "claims": (Keyed(), {"limit": 2, "perturb": ["all", "no-evidence"]}),
+        "parts": (Keyed(samples=False), {"limit": 2, "scoring": True}),
+        "offsets": (Keyed(), {"data": vx.slice_evidence(demo, [-1, 2]), "limit": 1}),
+        "parser": (Keyed(), {"limit": 1, "parser": first_label, "template": "{claim}\n{evidence}"}),
+        "own task": (Keyed(samples=False), {"limit": 1, "task": own}),
+        "own kind": (Keyed(), {"data": posts, "task": other}),
+        "articles": (Keyed(), {"task": "vldbench-text", "limit": 2, "perturb": "outlet-only"}),
+        "images": (Keyed(), images | {"perturb": ["all", "all@a5", "blur@2", "no-image"], "seed": 0}),
+        "in memory": (Keyed(), {"data": drawn(), "task": "vldbench-multimodal", "perturb": "noise"}),
+        "posts": (Keyed(), {"task": "fakeddit", "sample": 4, "max_new_tokens": 300}),
+        "posts as text": (Keyed(), {"task": "fakeddit", "limit": 2, "uses_image": False}),
+        "constant": ("always-fake", {"limit": 2}),
+        "function": (lambda prompt: task.labels[len(demo) % 2], {"limit": 1, "name": "closure"}),
+        "openai": ("openai:m", {"limit": 1, "base_url": f"{URL}/v1", "context_length": 270}),
+        "anthropic": ("anthropic:m", images | {"base_url": URL, "thinking": True, "seed": 1}),
+    }

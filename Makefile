@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo lab test lint export
+.PHONY: demo lab test quick lint export
 
 demo: .venv/.use
 	$(BIN)/vex-nb demo
@@ -15,6 +15,9 @@ test: lint
 	$(BIN)/nbdev-test --n-workers 2
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
+quick: lint
+	$(BIN)/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,data tables parsing scores own_metrics runs layers))
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,6 +28,7 @@ export: .venv/.dev
 	$(BIN)/ruff format -q .
 	find vex_nb -name '*.py' -delete
 	$(BIN)/nbdev-export
+	$(BIN)/python tools/derive.py
 	$(BIN)/nbdev-clean
 
 $(BIN)/python:

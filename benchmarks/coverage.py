@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from vex_nb.metrics.bootstrap import Resampler, interval, metrics_of
-from vex_nb.metrics.comparisons import difference_test
+from vex_nb.metrics.paired import difference_test
 
 LABELS = np.array(["real", "fake", "ambiguous"])
 

@@ -18,8 +18,8 @@ import scale
 from sklearn.metrics import accuracy_score, f1_score
 
 import vex_nb as vx
-from vex_nb.generation.asking import ask
-from vex_nb.parsing import parse_verdict
+from vex_nb.generation.jobs import replies_to
+from vex_nb.methods.parsing import parse_verdict
 
 HERE, SMOL = Path(__file__).parent, "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -122,7 +122,7 @@ def api():
             model = vx.get_model("openai:m", base_url=url, concurrency=64)
             requests = [vx.get_task("livefact").request(item) for item in data]
             tries = [
-                timed(lambda: ask(model, requests, fresh())) for _ in range(3)
+                timed(lambda: replies_to(model, requests, fresh())) for _ in range(3)
             ]  # prompts in, cached replies out
             assert all(reply.text == "[[Real]]" for _, replies in tries for reply in replies)
             ours, prompts = min(seconds for seconds, _ in tries), [request.prompt for request in requests]

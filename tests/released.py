@@ -89,7 +89,7 @@ def calls():
     other = vx.Task("other", "posts", ("likely", "unlikely"), "text", "{evidence} {claim} {outlet}")
     posts = vx.Dataset("posts", articles(2).items)
     images = {"task": "vldbench-multimodal", "limit": 2}
-    demo, task = vx.demo_livefact(), vx.get_task("livefact")
+    demo, said = vx.demo_livefact(), ["real", "fake"]
     return {
         "claims": (Keyed(), {"limit": 2, "perturb": ["all", "no-evidence"]}),
         "parts": (Keyed(samples=False), {"limit": 2, "scoring": True}),
@@ -103,7 +103,7 @@ def calls():
         "posts": (Keyed(), {"task": "fakeddit", "sample": 4, "max_new_tokens": 300}),
         "posts as text": (Keyed(), {"task": "fakeddit", "limit": 2, "uses_image": False}),
         "constant": ("always-fake", {"limit": 2}),
-        "function": (lambda prompt: task.labels[len(demo) % 2], {"limit": 1, "name": "closure"}),
+        "function": (lambda prompt: said[len(demo) % 2], {"limit": 1, "name": "closure"}),
         "openai": ("openai:m", {"limit": 1, "base_url": f"{URL}/v1", "context_length": 270}),
         "anthropic": ("anthropic:m", images | {"base_url": URL, "thinking": True, "seed": 1}),
     }

@@ -3,7 +3,7 @@ from lab import needs_browser, notebook_page, shoot
 from playwright.sync_api import expect
 
 import vex_nb as vx
-from vex_nb.browser import PAGE
+from vex_nb.reporting.browser import PAGE
 
 
 def cautious(prompt):

@@ -14,8 +14,9 @@ from newsroom import DAY, STORIES, NewsSite, newsroom_model, stage_of
 from servers import completion, error, prompt_of
 
 import vex_nb as vx
-from vex_nb.cli import main
+from vex_nb.commands.cli import main
 from vex_nb.construction.events import Event
+from vex_nb.construction.web import Fetcher, Unfetchable
 from vex_nb.construction.workshop import Malformed
 from vex_nb.construction.writing import read_claim
 from vex_nb.reviewing.store import Answer
@@ -166,7 +167,7 @@ def test_a_kill_in_each_stage(site, server, kind, stage):
 def test_an_export_that_was_cut_off_is_refused_and_mended(site, server, monkeypatch):
     build = livefact(site, server)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("vex_nb.data.livefact.write_text", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr("vex_nb.benchmarks.livefact.write_text", lambda *_: signal.raise_signal(signal.SIGINT))
         build.export()
     with pytest.raises(vx.VexError, match="not written to the end"):
         vx.load_livefact(build.release)
@@ -392,3 +393,23 @@ def test_a_mended_table_is_read_anew():
     with pytest.raises(vx.VexError, match="resolve failed"):
         vx.VLDBenchBuild("b", "always-likely", table, resolve=lambda link: 1 / 0).articles()
     assert len(vx.VLDBenchBuild("b", "always-likely", table, columns={"image": "photo"}).articles()) == 1
+
+
+def test_a_drop_lasts_by_its_flag_and_not_by_its_words(monkeypatch):
+    asked = []
+
+    def refuse(self, url):
+        asked.append(url)
+        raise Unfetchable("Google is named in a lasting reason")
+
+    monkeypatch.setattr(Fetcher, "get", refuse)  # nothing is fetched
+    table = pd.DataFrame({"title": ["A"], "link": "https://news.google.com/rss/articles/a"})
+    with pytest.raises(vx.VexError, match="Google News link") as stopped:
+        vx.VLDBenchBuild("b", "always-likely", table).articles()
+    assert not asked and "tries again" not in str(stopped.value)
+    for _ in range(2):
+        with pytest.raises(vx.VexError, match="lasting reason"):
+            vx.VLDBenchBuild(
+                "b", "always-likely", table, resolve=lambda _: "https://example.org/a"
+            ).articles()
+    assert asked == ["https://example.org/a"]

@@ -11,7 +11,7 @@ import pytest
 from servers import error
 
 import vex_nb as vx
-from vex_nb.files import shipped
+from vex_nb.base.files import shipped
 
 BIN = Path(sys.executable).parent
 
@@ -108,7 +108,7 @@ def test_progress_does_not_grow_the_notebook():
     loop = (
         "bar = Progress('x', 5000, delay=0)\nfor n in range(5000):\n    time.sleep(0.0004); bar.show(n + 1)"
     )
-    cell = nbformat.v4.new_code_cell("import time\nfrom vex_nb.progress import Progress\n" + loop)
+    cell = nbformat.v4.new_code_cell("import time\nfrom vex_nb.base.progress import Progress\n" + loop)
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), "loop.ipynb")
     done = papermill.execute_notebook(
         "loop.ipynb", "out.ipynb", kernel_name="python3", language="python", progress_bar=False
@@ -118,7 +118,8 @@ def test_progress_does_not_grow_the_notebook():
 
 
 def test_importing_is_light():
-    code = "import sys, vex_nb.cli; print({'torch', 'transformers', 'openai', 'anthropic', 'matplotlib'} & set(sys.modules))"
+    heavy = {"torch", "transformers", "openai", "anthropic", "matplotlib"}
+    code = f"import sys, vex_nb.commands.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

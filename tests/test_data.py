@@ -14,10 +14,10 @@ from PIL import Image
 from servers import Loopback
 
 import vex_nb as vx
-from vex_nb.data.cells import DateReader
-from vex_nb.data.tables import Row
-from vex_nb.files import shipped
-from vex_nb.images import BadImage, Picture
+from vex_nb.base.files import shipped
+from vex_nb.base.images import BadImage, Picture
+from vex_nb.data.reading import Row
+from vex_nb.data.values import DateReader
 
 DEMO = shipped("nbs/assets/demo")
 CSV = (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from newsroom import DAY, NewsSite, rss
 
 import vex_nb as vx
-from vex_nb.cli import main
+from vex_nb.commands.cli import main
 from vex_nb.construction import web
 from vex_nb.construction.curation import count_sentences, scrub
 from vex_nb.construction.search import gdelt
@@ -122,6 +122,28 @@ def test_pace_retries_and_an_unreadable_robots_file(site):
     site.hook = lambda path: (503, b"", {}) if "robots" in path else None
     with pytest.raises(Unfetchable, match="robots.txt could not be read"):
         Fetcher(0, allow_private=True).get(f"{site.url}/news/plot")
+
+
+@pytest.mark.parametrize("status, tries", [(404, 1), (408, 3), (429, 3), (503, 3)])
+def test_only_a_passing_failure_is_tried_again(site, status, tries):
+    site.hook = lambda path: (status, b"", {})
+    with pytest.raises(Unfetchable, match=f"the server answered {status}") as failure:
+        Fetcher(0).get(f"{site.url}/feed", trusted=True)
+    assert len(site.paths) == tries and failure.value.passing == (tries > 1)
+
+
+def test_retry_after_also_holds_back_the_next_address(site):
+    fetcher, times = Fetcher(0), []
+
+    def busy(path):
+        times.append(time.monotonic())
+        return (429, b"", {"retry-after": "1"} if len(times) == 3 else {}) if path == "/busy" else None
+
+    site.hook = busy
+    with pytest.raises(Unfetchable, match="429"):
+        fetcher.get(f"{site.url}/busy", trusted=True)
+    fetcher.get(f"{site.url}/news/plan", trusted=True)
+    assert times[3] - times[2] >= 1
 
 
 def test_gdelts_quirks(site):

@@ -11,10 +11,10 @@ import pytest
 from servers import ModelServer
 
 import vex_nb as vx
-from vex_nb.files import shipped
-from vex_nb.reporting import livefact_cells, plots
-from vex_nb.reporting.audit import check_cells
-from vex_nb.reporting.published import table_names
+from vex_nb.base.files import shipped
+from vex_nb.figures import livefact, plots
+from vex_nb.figures.audit import check_cells
+from vex_nb.figures.published import table_names
 from vex_nb.reporting.study import Study
 from vex_nb.reporting.tables import score_table
 
@@ -148,7 +148,7 @@ def test_the_checks_are_general(paper, table, quantity):
 
 def test_no_labels_overlap():
     for figure in (
-        plots.cost_frontier(livefact_cells.printed_costs()),
+        plots.cost_frontier(livefact.printed_costs()),
         plots.drop_correlation(vx.printed("vldbench", "table_10")),
     ):
         figure.draw_without_rendering()
@@ -165,4 +165,33 @@ def test_different_data_is_never_ranked_together():
         ]
     )
     assert [run.info["conditions"] for run in study.runs] == [["clean"], ["clean", "no-evidence"]]
-    assert r"\textbf" not in score_table(pd.DataFrame(livefact_cells.scores(study))).to_latex()
+    assert r"\textbf" not in score_table(pd.DataFrame(livefact.scores(study))).to_latex()
+
+
+def test_other_data_gets_a_general_set():
+    labels = ["false", "half-true", ODD]
+    texts = [f"The ferry was late {n} times{'!' * (n % 4)}" for n in range(12)]
+    frame = pd.DataFrame({"text": texts, "label": labels * 4, "day": "2031-05-10"})
+    data = vx.load_table(frame, date="day", name="Checks of ferries")
+    metrics = {"hits": lambda gold, predicted: (gold == predicted).mean()}
+    vx.evaluate("always-false", data, out="outputs/plain", metrics=metrics, perturb="negation")
+    vx.evaluate(
+        "always-false", data, out="outputs/vote", method=lambda item, ask: {"false": 1, "half-true": 2}
+    )
+    vx.evaluate("always-false", vx.slice_evidence(data, [0, 1]), out="outputs/sliced")
+    vx.evaluate("always-false", vx.load_table(frame[["text"]], labels=labels), out="outputs/unlabelled")
+    index = vx.draw_figures("outputs", "drawn").read_text()
+    made = {path.stem for path in Path("drawn/runs/own").iterdir()}
+    assert made >= {
+        "scores",
+        "labels",
+        "confusion_2",
+        "drops",
+        "ranking",
+        "intervals",
+        "calibration",
+        "shortcuts",
+    }
+    table = pd.read_csv("drawn/runs/own/scores.csv").query("Section == 'Checks of ferries: 12 items'")
+    assert table.set_index("Model").loc["always-false", ["Accuracy", "Hits"]].tolist() == [33.33, 33.33]
+    assert "Other data" in index and "<b>50%" not in index

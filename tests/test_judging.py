@@ -6,8 +6,8 @@ import pytest
 from servers import prompt_of
 
 import vex_nb as vx
-from vex_nb.cli import main
-from vex_nb.judging import read_scores
+from vex_nb.commands.cli import main
+from vex_nb.judging.judges import read_scores
 from vex_nb.reviewing.store import Answer
 
 

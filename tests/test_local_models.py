@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vex_nb as vx
-from vex_nb.generation import prefix
-from vex_nb.generation.sampling import Draft
+from vex_nb.generation.local import prefix
+from vex_nb.generation.local.sampling import Draft
 
 SMOL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 CHOICES = ("[[Real]]", "[[Fake]]", "[[Ambiguous]]")
@@ -129,7 +129,7 @@ def test_scoring_is_refused_while_thinking():
 
 
 def test_one_start_token_and_no_control_tokens_from_text(smol):
-    from vex_nb.generation.prompting import Prompter
+    from vex_nb.generation.local.prompting import Prompter
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL[3:], add_bos_token=True)
     start = tokenizer.bos_token_id
@@ -166,7 +166,7 @@ def test_entailment_matches_the_pipeline():
 def test_a_vision_model_sees_its_image():
     from PIL import Image
 
-    from vex_nb.images import Picture
+    from vex_nb.base.images import Picture
 
     model = vx.get_model("smol-vision", device="cpu")
     for colour in ("red", "blue"):

@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vex_nb as vx
-from vex_nb.generation.model import fit, rough_tokens, without
-from vex_nb.items import ARTICLE_LABELS, CLAIM_LABELS
-from vex_nb.parsing import parse_verdict
+from vex_nb.benchmarks.claims import CLAIM_LABELS
+from vex_nb.benchmarks.vldbench import ARTICLE_LABELS
+from vex_nb.generation.fitting import fit, rough_tokens, without
+from vex_nb.methods.parsing import parse_verdict
 
 TASK = vx.get_task("livefact")
 ITEM = vx.demo_livefact()[2]

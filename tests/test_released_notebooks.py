@@ -9,7 +9,7 @@ import pytest
 from newsroom import NewsSite, newsroom_model
 
 import vex_nb as vx
-from vex_nb.cli import main
+from vex_nb.commands.cli import main
 
 STORED = Path(__file__).parent / "stored/0.1"
 TINY = {"max_steps": 1, "rank": 1, "batch_size": 2, "scoring": True, "seed": 0}

@@ -114,7 +114,7 @@ def test_a_blind_audit_on_a_stratified_sample():
 
 
 def test_rationales_are_rated_blind_and_reach_table_14():
-    from vex_nb.reporting.stress_cells import human_ratings
+    from vex_nb.figures.stress import human_ratings
     from vex_nb.reporting.study import Study
 
     run = vx.evaluate(
@@ -269,3 +269,11 @@ def test_a_sample_survives_new_cards():
         )
         <= 3
     )
+
+
+def test_the_widget_shows_markup_as_text():
+    markup = "<i>{{ 7 * 7 }}</i>"
+    item = vx.Item("c", markup, {"cls": "real"}, offset=0, context=markup, meta={"reasons": {"cls": markup}})
+    sitting = vx.review(vx.Reviews("marked").offer(vx.Dataset("livefact", (item,))), markup)
+    for shown in (sitting.body.children[0], sitting.form.children[0], sitting.status):
+        assert "&lt;i&gt;{{ 7 * 7 }}&lt;/i&gt;" in shown.value and "<i>" not in shown.value

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import vex_nb as vx
-from vex_nb.files import write_csv
+from vex_nb.base.files import write_csv
 from vex_nb.reporting.report import errors_html, record_html
 
 
@@ -84,14 +84,14 @@ def test_a_full_disk_is_explained(monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("vex_nb.journal.Journal._write", full)
+    monkeypatch.setattr("vex_nb.base.journal.Journal._write", full)
     with pytest.raises(vx.VexError, match="No space left.*run the same command again"):
         vx.evaluate("always-real")
 
 
 def test_a_later_run_format_is_refused():
     vx.evaluate("always-real", out="run")
-    Path("run/run.json").write_text(json.dumps({"format": 2}))
+    Path("run/run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(vx.VexError, match="Upgrade"):
         vx.load_run("run")
 

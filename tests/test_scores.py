@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import vex_nb as vx
-from vex_nb.items import ARTICLE_LABELS, CLAIM_LABELS
+from vex_nb.benchmarks.claims import CLAIM_LABELS
+from vex_nb.benchmarks.vldbench import ARTICLE_LABELS
 from vex_nb.metrics.bootstrap import Resampler
 
 

@@ -4,8 +4,8 @@ import pytest
 from servers import BatchServer, error, prompt_of
 
 import vex_nb as vx
-from vex_nb.cli import main
-from vex_nb.generation import batches
+from vex_nb.commands.cli import main
+from vex_nb.generation.api import batches
 
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 EACH = (200 * 10 + 5 * 20) / 1e6

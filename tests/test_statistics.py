@@ -8,7 +8,7 @@ from sklearn.calibration import calibration_curve
 from statsmodels.stats.multitest import multipletests
 
 import vex_nb as vx
-from vex_nb.files import shipped
+from vex_nb.base.files import shipped
 from vex_nb.metrics.shortcuts import cross_validated
 
 DATA = vx.demo_livefact()
@@ -16,7 +16,7 @@ DATA = vx.demo_livefact()
 
 def knowing(share, salt="", **options):
     """A run that is right on about `share` of the claims."""
-    from vex_nb.core import seeded
+    from vex_nb.base.hashing import seeded
 
     truth = {item.text: item.labels["cls"] for item in DATA}
 

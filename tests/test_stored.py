@@ -14,9 +14,9 @@ import released
 from servers import BatchServer
 
 import vex_nb as vx
-from vex_nb.flags import build_parser
-from vex_nb.generation.local import HFModel
-from vex_nb.sweeps.grid import read_grid
+from vex_nb.commands.flags import build_parser
+from vex_nb.generation.local.hf import HFModel
+from vex_nb.running.sweeps.grid import read_grid
 from vex_nb.tuning import training
 
 STORED = Path(__file__).parent / "stored/0.1"

@@ -14,12 +14,12 @@ import pytest
 from servers import error, prompt_of
 
 import vex_nb as vx
-from vex_nb.cli import main
-from vex_nb.evaluation import Plan
-from vex_nb.files import shipped
-from vex_nb.reporting.published import printed
-from vex_nb.sweeps.grid import read_grid
-from vex_nb.sweeps.units import GpuPool
+from vex_nb.base.files import shipped
+from vex_nb.commands.cli import main
+from vex_nb.figures.published import printed
+from vex_nb.running.evaluation import Plan
+from vex_nb.running.sweeps.grid import read_grid
+from vex_nb.running.sweeps.units import GpuPool
 
 BIN = Path(sys.executable).parent
 
@@ -144,7 +144,7 @@ def test_cells_get_their_own_gpus_and_api_cells_run_beside_them(server, monkeypa
     assert main(["init"]) == 0 and "wide" in Path("settings.ini").read_text()
     notebook = nbformat.read("nbs/runs/evaluate.ipynb", 4)
     code = """import os, time, pathlib
-from vex_nb.notebooks import announce
+from vex_nb.running.kernels import announce
 pathlib.Path(model + ".seen").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
 assert any(len(list(pathlib.Path().glob("*.seen"))) == 3 or time.sleep(0.1) for _ in range(900))
 announce("", folder=out, complete=True)"""

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import vex_nb as vx
-from vex_nb.cli import main
+from vex_nb.commands.cli import main
 from vex_nb.tuning.examples import Example, contaminated_mix, examples_of, load_alpaca
 from vex_nb.tuning.training import Learner, Training, finetune
 
@@ -151,3 +151,15 @@ def test_the_experiments_feed_their_tables(capsys):
         for name in [*wanted, "vldbench/figure_09.png", "vldbench/strength.png"]
     )
     assert "n/a" in pd.read_csv("figures/runs/vldbench/table_10.csv", keep_default_na=False)["I-P"].tolist()
+
+
+def test_tuning_takes_a_table_with_its_own_labels():
+    labels = ["false", "half-true", "mostly-true"]
+    frame = pd.DataFrame({"text": [f"Claim number {n}." for n in range(21)], "label": labels * 7})
+    tiny = Path(__file__).parent / "stored/0.1/tiny"
+    options = {"max_steps": 2, "batch_size": 2, "scoring": True}
+    done = vx.instruction_tuning(f"hf:{tiny}", vx.load_table(frame), None, "tuned", **options)
+    assert done.training["best_f1"] is not None and done.after.complete
+    assert done.after.predictions[[f"p_{label}" for label in labels]].sum(axis=1).tolist() == pytest.approx(
+        [1] * 3
+    )

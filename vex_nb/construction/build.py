@@ -5,25 +5,25 @@
 # %% auto #0
 __all__ = ['Build']
 
-# %% ../../nbs/lib/construction/build.ipynb #30f9de3d
+# %% ../../nbs/lib/construction/build.ipynb #936f25c4
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from ..base.display import as_html
+from ..base.errors import VexError
+from ..base.files import PathLike
+from ..base.items import Dataset
+from ..base.options import check_limits, option, typed
 from .workshop import Workshop
-from ..core import VexError
-from ..data.tables import Source
-from ..files import PathLike
+from ..data.formats import Source
 from ..generation.budget import Budget
 from ..generation.model import Request
 from ..generation.specs import ModelLike, get_model
-from ..items import Dataset
 from ..reviewing.outcomes import Reviewed, apply_reviews
-from ..runs import as_html
-from ..settings import typed
 
-# %% ../../nbs/lib/construction/build.ipynb #78f4b470
+# %% ../../nbs/lib/construction/build.ipynb #242b5542
 @dataclass(repr=False, eq=False)
 class Build:
     """A benchmark under construction in `folder`. `news` is whatever `read_feed` reads."""
@@ -33,12 +33,12 @@ class Build:
     model: ModelLike
     news: Source | Sequence[Source]
     _: KW_ONLY
-    limit: int | None = None
-    reviewers: int = 0  # export only what this many people have seen
+    limit: int | None = option(None, "only the first N events or links", "--limit N", ge=1)
+    reviewers: int = option(0, "export only what N people have reviewed", "--reviewers N", ge=0)
     attempts: int = 3
     max_new_tokens: int = 1024
     context_length: int = 8192
-    delay: float = 1.0  # seconds between requests to one site
+    delay: float = option(1.0, "seconds between requests to one site", "--delay NUMBER", ge=0)
     columns: Mapping[str, str] | None = None
     day_first: bool | None = None
     encoding: str | None = None
@@ -46,13 +46,11 @@ class Build:
     max_cost: float | Budget | None = None
 
     def __post_init__(self) -> None:
-        if (self.limit is not None and self.limit < 1) or min(self.reviewers, self.delay) < 0:
-            raise VexError("limit must be 1 or more, and reviewers and delay 0 or more.")
+        check_limits(self)
         if not 0 < self.max_new_tokens < self.context_length:
             raise VexError(f"max_new_tokens must be from 1 to below context_length ({self.context_length}).")
-        self.shop = Workshop(
-            self.folder, self.kind, get_model(self.model), self.cache, self.max_cost, self.attempts
-        )
+        model = get_model(self.model)
+        self.shop = Workshop(self.folder, self.kind, model, self.cache, self.max_cost, self.attempts)
         self.reviews, self.release = self.shop.reviews, self.shop.folder / "release"
         self.writing = Request("", None, 0.7, 1.0, self.max_new_tokens, context_length=self.context_length)
         self.reading: dict[str, Any] = {
@@ -65,9 +63,8 @@ class Build:
     @classmethod
     def of(cls, folder: PathLike, model: str, news: Sequence[str], options: Mapping[str, Any]) -> Self:
         """A build from plain options, as a command gives them. Those that are not the build's go to the model."""
-        own = {
-            name: value for name, value in options.items() if name in {field.name for field in fields(cls)}
-        }
+        names = {field.name for field in fields(cls)}
+        own = {name: value for name, value in options.items() if name in names}
         found = get_model(model, **{name: value for name, value in options.items() if name not in own})
         return cls(folder, found, news, **typed(cls, own, "The build"))
 
@@ -81,9 +78,8 @@ class Build:
 
     def _offer(self, items: Sequence[Any]) -> Dataset:
         models = sorted({name for item in items for name in item.meta["models"].values()})
-        data = Dataset(
-            self.kind, tuple(items), self.shop.folder.name, f"model-labelled ({', '.join(models)})"
-        )
+        labelled_by = f"model-labelled ({', '.join(models)})"
+        data = Dataset(self.kind, tuple(items), self.shop.folder.name, labelled_by)
         self.reviews.offer(data)
         return data
 
@@ -97,14 +93,13 @@ class Build:
         return result
 
     def _exported(self, data: Dataset, *more: str) -> Path:
-        self._lines = [repr(data), f"Release: {self.release}", *more]
-        self._lines.append(
-            f"To review, in JupyterLab: vx.review({str(self.folder)!r}, 'your name'). Then build again."
-        )
+        hint = f"To review, in JupyterLab: vx.review({str(self.folder)!r}, 'your name'). Then build again."
+        self._lines = [repr(data), f"Release: {self.release}", *more, hint]
         return self.release
 
     def _title(self) -> str:
-        return f"{self.kind} build {self.shop.folder.name}" + " (INCOMPLETE)" * (not self.shop.complete)
+        title = f"{self.kind} build {self.shop.folder.name}"
+        return title if self.shop.complete else f"{title} (INCOMPLETE)"
 
     def __repr__(self) -> str:
         rows = (f"{row.stage:<11}{row.count:>7,}  {row.outcome}" for row in self.shop.summary().itertuples())

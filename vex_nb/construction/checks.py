@@ -5,31 +5,32 @@
 # %% auto #0
 __all__ = ['check_release', 'write_card']
 
-# %% ../../nbs/lib/construction/checks.ipynb #646a2547
+# %% ../../nbs/lib/construction/checks.ipynb #9fe0046f
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from .search import stems
+from ..base.errors import VERSION
+from ..base.files import write_csv, write_text
+from ..base.items import Dataset, Item
+from .search import plain, stems
 from .workshop import Workshop
-from .writing import GIVEAWAY, plain
-from ..core import VERSION
-from ..evidence import future_evidence
-from ..files import write_csv, write_text
-from ..items import Dataset, Item
+from .writing import GIVEAWAY
+from ..data.evidence import future_evidence
 from ..metrics.shortcuts import cross_validated
 from ..reviewing.cards import by_id
 from ..reviewing.outcomes import Reviewed
 
+# %% ../../nbs/lib/construction/checks.ipynb #ce9feb58
 _Finding = tuple[str, str, str]
 
-# %% ../../nbs/lib/construction/checks.ipynb #786d1ad1
-def _leaks(claims: Sequence[Item]) -> Iterator[_Finding]:
+
+def _telling_marks(claims: Sequence[Item]) -> Iterator[_Finding]:
     from scipy.stats import binomtest
 
     labels = [item.labels["cls"] for item in claims]
@@ -45,83 +46,95 @@ def _leaks(claims: Sequence[Item]) -> Iterator[_Finding]:
         tests = len(shares) * sum(kind == check for kind, _ in common)
         if binomtest(hits, len(found), shares[label], "greater").pvalue < 0.01 / tests:
             yield check, "", f"{hits} of the {len(found)} claims with {mark!r} are {label}"
-    if len({item.event for item in claims}) >= 5:
-        said = cross_validated([item.text for item in claims], labels, [item.event for item in claims])
-        hits, chance = sum(a == b for a, b in zip(said, labels, strict=True)), max(shares.values())
-        if binomtest(hits, len(labels), chance, "greater").pvalue < 0.01:
-            detail = f"TF-IDF on the claims alone is right on {hits / len(labels):.0%}, a constant answer on {chance:.0%}"
-            yield "style gives away the label", "", detail
 
+# %% ../../nbs/lib/construction/checks.ipynb #fecef5b4
+def _telling_style(claims: Sequence[Item]) -> Iterator[_Finding]:
+    from scipy.stats import binomtest
 
-def check_release(data: Dataset) -> pd.DataFrame:
-    """A row for each finding: future evidence, duplicates, labels that do not fit together, and labels given away."""
-    found = [
-        ("future evidence", r.item_id, f"at {r.offset}: {r.title}")
-        for r in future_evidence(data).itertuples()
-    ]
+    labels, events = [item.labels["cls"] for item in claims], [item.event for item in claims]
+    if len(set(events)) < 5:
+        return
+    said = cross_validated([item.text for item in claims], labels, events)
+    hits = sum(a == b for a, b in zip(said, labels, strict=True))
+    chance = max(Counter(labels).values()) / len(labels)
+    if binomtest(hits, len(labels), chance, "greater").pvalue < 0.01:
+        detail = f"TF-IDF on the claims alone is right on {hits / len(labels):.0%}, a constant answer on {chance:.0%}"
+        yield "style gives away the label", "", detail
+
+# %% ../../nbs/lib/construction/checks.ipynb #495397cc
+def _wording(claims: Sequence[Item]) -> Iterator[_Finding]:
     first: dict[object, Item] = {}
-    claims = [slices[-1] for slices in by_id(data).values()]
     for item in claims:
         for mark in (plain(item.text), (stems(item.text), item.labels.get("cls"))):
             if (other := first.setdefault(mark, item)) is not item:
-                found.append(("duplicate", item.id, f"like {other.id}"))
+                yield "duplicate", item.id, f"like {other.id}"
                 break
         if words := [match[0] for match in GIVEAWAY.finditer(item.text)]:
-            found.append(("hedged wording", item.id, ", ".join(words)))
-    for item in data:
+            yield "hedged wording", item.id, ", ".join(words)
+
+# %% ../../nbs/lib/construction/checks.ipynb #31b6d6ef
+def _conflicts(items: Iterable[Item]) -> Iterator[_Finding]:
+    for item in items:
         if item.labels.get("inf") not in (None, "ambiguous", item.labels.get("cls")):
-            found.append(
-                ("labels conflict", item.id, f"{item.labels['inf']} at {item.offset}, but not in truth")
-            )
-    found += _leaks([item for item in claims if "cls" in item.labels])
+            yield "labels conflict", item.id, f"{item.labels['inf']} at {item.offset}, but not in truth"
+
+# %% ../../nbs/lib/construction/checks.ipynb #eeec363f
+def check_release(data: Dataset) -> pd.DataFrame:
+    """A row for each finding: future evidence, duplicates, labels that do not fit together, and labels given away."""
+    claims = [slices[-1] for slices in by_id(data).values()]
+    labelled = [item for item in claims if "cls" in item.labels]
+    late = future_evidence(data).itertuples()
+    found = [("future evidence", row.item_id, f"at {row.offset}: {row.title}") for row in late]
+    found += [*_wording(claims), *_conflicts(data), *_telling_marks(labelled), *_telling_style(labelled)]
     return pd.DataFrame(found, columns=["check", "item_id", "detail"])
 
-# %% ../../nbs/lib/construction/checks.ipynb #fce61309
+# %% ../../nbs/lib/construction/checks.ipynb #02add8a9
 def _text(value: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|$&])", r"\\\1", " ".join(str(value).split()))
 
-
+# %% ../../nbs/lib/construction/checks.ipynb #28aabe9f
 def _markdown(table: pd.DataFrame) -> str:
     rows = [list(table), ["---"] * table.shape[1], *table.itertuples(index=False)]
     return "\n".join(f"| {' | '.join(map(_text, row))} |" for row in rows)
 
+# %% ../../nbs/lib/construction/checks.ipynb #ab4fa51d
+def _about_labels(labels: pd.DataFrame, models: Sequence[str]) -> list[str]:
+    distribution = pd.crosstab(labels["question"], labels["label"]).loc[labels["question"].unique()]
+    changed = labels["label"] != labels["first_label"]
+    givers = changed.groupby(labels["by"]).agg(["size", "sum"])
+    givers.columns = ["labels", "changed from the model's"]
+    return [
+        "## Labels",
+        _markdown(distribution.reset_index()),
+        f"Models: {_text(', '.join(models))}. `labels.csv` says for each label whether a model or a person gave it.",
+        _markdown(givers.reset_index(names="given by")),
+    ]
 
+# %% ../../nbs/lib/construction/checks.ipynb #a56ed746
+def _about_checks(checks: pd.DataFrame) -> list[str]:
+    counts = checks.groupby("check", sort=False)["detail"].agg(findings="size", first="first")
+    searched = "Checked for future evidence, duplicates, conflicting labels, and wording or numbers that give labels away"
+    table = _markdown(counts.reset_index()) if len(checks) else "Nothing was found."
+    return ["## Checks", f"{searched}; see `checks.csv`.", table]
+
+# %% ../../nbs/lib/construction/checks.ipynb #5a9c4ecc
 def write_card(
     folder: Path, shop: Workshop, result: Reviewed, about: str, checks: pd.DataFrame | None = None
 ) -> dict[str, Any]:
     """Write README.md, labels.csv and checks.csv, and return the facts for release.json."""
     data, labels = result.data, result.labels
     models = sorted(set(labels["first_by"]))
-    distribution = pd.crosstab(labels["question"], labels["label"]).loc[labels["question"].unique()]
-    givers = (
-        labels.assign(changed=labels["label"] != labels["first_label"])
-        .groupby("by")["changed"]
-        .agg(["size", "sum"])
-    )
     parts = [
         f"# {_text(data.name)}",
         f"{_text(repr(data))} Built with vex\\_nb {VERSION} on {datetime.now(UTC).date()}.",
         about,
         "" if shop.complete else "**This build is incomplete:** some requests failed. See the stages below.",
-        "## Labels",
-        _markdown(distribution.reset_index()),
-        f"Models: {_text(', '.join(models))}. `labels.csv` says for each label whether a model or a person gave it.",
-        _markdown(
-            givers.set_axis(["labels", "changed from the model's"], axis=1).reset_index(names="given by")
-        ),
+        *_about_labels(labels, models),
         "## Stages",
         _markdown(shop.summary()),
     ]
     if checks is not None:
-        counts = (
-            checks.groupby("check", sort=False)["detail"].agg(findings="size", first="first").reset_index()
-        )
-        searched = "Checked for future evidence, duplicates, conflicting labels, and wording or numbers that give labels away"
-        parts += [
-            "## Checks",
-            f"{searched}; see `checks.csv`.",
-            _markdown(counts) if len(checks) else "Nothing was found.",
-        ]
+        parts += _about_checks(checks)
         write_csv(folder / "checks.csv", checks)
     write_csv(folder / "labels.csv", labels)
     write_text(folder / "README.md", "\n\n".join(filter(None, parts)) + "\n")

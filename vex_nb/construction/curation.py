@@ -5,42 +5,35 @@
 # %% auto #0
 __all__ = ['MIN_SENTENCES', 'MIN_IMAGE_SIDE', 'STORED_IMAGE_SIDE', 'scrub', 'count_sentences', 'curate']
 
-# %% ../../nbs/lib/construction/curation.ipynb #2f050378
+# %% ../../nbs/lib/construction/curation.ipynb #9ab34693
 import calendar
 import hashlib
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import pandas as pd
 
+from ..base.errors import need
+from ..base.files import replacing
+from ..base.hashing import digest
+from ..base.images import BadImage, Picture
+from ..base.items import Item
+from ..base.journal import Record
+from ..base.progress import Progress
 from .web import Fetcher, Page, Unfetchable
-from .workshop import Workshop
-from ..core import digest, need
+from .workshop import Stage, Workshop
+from ..data.formats import as_text
 from ..data.splits import article_marks
-from ..data.tables import as_text
-from ..files import replacing
-from ..images import BadImage, Picture
-from ..items import Item
-from ..journal import Record
-from ..progress import Progress
 
-MIN_SENTENCES, MIN_IMAGE_SIDE, STORED_IMAGE_SIDE = 20, 200, 1024
-_MEDIA = re.compile(
-    r"(?i)/(videos?|galler(y|ies)|photos?|pictures|slideshows?|podcasts?|audio|watch)(/|$)|\.(mp[34]|pdf|jpe?g|png)$"
-)
-_INCOMPLETE = re.compile(
-    r"(?i)(\.\.\.|…|\[\+\d+ chars\]|[^\W\d], ?)$|(subscribe|sign in|log in|register) to (continue|keep) reading"
-    r"|(continue reading|read more|subscribers only)\W{0,3}$"
-)
-
-# %% ../../nbs/lib/construction/curation.ipynb #a94f2a71
+# %% ../../nbs/lib/construction/curation.ipynb #ce85d78b
 _STREET = r"(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Terrace|Crescent|Highway|Parkway"
 _STREET += r"|(?<!Supreme )(?<!High )(?<!District )Court)"
 _NO_ADDRESS = rf"(?!\w+ (?:{'|'.join(calendar.month_name[1:])}|(?:Wall|Downing|Fleet) Street)\b)"
@@ -55,20 +48,49 @@ _PERSONAL = {
     r"|(?!\d\d?[/-]\d\d?[/-]\d{4}\b)\(?0\d{1,4}\)?(?:[ /-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} ?\d{6})(?![\w-]|[.,]\d)",
 }
 
-
+# %% ../../nbs/lib/construction/curation.ipynb #31b7b8e3
 def scrub(text: str) -> str:
     """`text` without emails, phone numbers and street addresses."""
     for mask, pattern in _PERSONAL.items():
         text = re.sub(pattern, mask, text)
     return text
 
-
+# %% ../../nbs/lib/construction/curation.ipynb #2c420b5d
 def count_sentences(text: str) -> int:
     """Full stops after a title or an initial do not count."""
     text = re.sub(r"\b(?:Mrs?|Ms|Dr|St|Prof|Sen|Rep|Gov|Gen|Lt|[A-Z])\.", "", text)
     return len(re.findall(r"[^\s.!?][.!?]{1,3}[\"”’)]{0,2}(?=\s+[\"“‘(\[]?[^\Wa-z]|\s*$)|[。！？]", text))
 
-# %% ../../nbs/lib/construction/curation.ipynb #b4788fce
+# %% ../../nbs/lib/construction/curation.ipynb #c48a7aeb
+_INCOMPLETE = re.compile(
+    r"(?i)(\.\.\.|…|\[\+\d+ chars\]|[^\W\d], ?)$|(subscribe|sign in|log in|register) to (continue|keep) reading"
+    r"|(continue reading|read more|subscribers only)\W{0,3}$"
+)
+MIN_SENTENCES = 20
+
+
+def _check_text(title: str, text: str) -> None:
+    if not title or not text or _INCOMPLETE.search(text[-300:]):
+        raise Unfetchable("incomplete text")
+    if count_sentences(text) < MIN_SENTENCES:
+        raise Unfetchable(f"fewer than {MIN_SENTENCES} sentences")
+
+# %% ../../nbs/lib/construction/curation.ipynb #6248b38c
+_MEDIA = re.compile(
+    r"(?i)/(videos?|galler(y|ies)|photos?|pictures|slideshows?|podcasts?|audio|watch)(/|$)|\.(mp[34]|pdf|jpe?g|png)$"
+)
+
+
+def _refuse_media(link: str) -> None:
+    if _MEDIA.search(urlsplit(link).path):
+        raise Unfetchable("a video or gallery address")
+
+# %% ../../nbs/lib/construction/curation.ipynb #46359483
+def _import_trafilatura() -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        return need("trafilatura", "build")
+
+# %% ../../nbs/lib/construction/curation.ipynb #52c19ff4
 def _extract(page: Page) -> dict[str, str]:
     trafilatura = need("trafilatura", "build")
     try:
@@ -95,17 +117,19 @@ def _extract(page: Page) -> dict[str, str]:
     }
     return found | {"text": as_text(trafilatura.extract(tree, include_comments=False, include_tables=False))}
 
+# %% ../../nbs/lib/construction/curation.ipynb #8c971e12
+MIN_IMAGE_SIDE, STORED_IMAGE_SIDE = 200, 1024
+
 
 def _store_image(source: str | Path, fetcher: Fetcher, folder: Path) -> str:
     if not source:
         raise Unfetchable("no image")
+    local = isinstance(source, Path)
     try:
-        picture = (
-            Picture(str(source)) if isinstance(source, Path) else Picture(data=fetcher.get(source).content)
-        )
+        picture = Picture(str(source)) if local else Picture(data=fetcher.get(str(source)).content)
         image = picture.open()
     except BadImage:
-        raise Unfetchable("an unreadable image", passing=isinstance(source, Path)) from None
+        raise Unfetchable("an unreadable image", passing=local) from None
     except Unfetchable as error:
         raise Unfetchable(f"no image: {error}", error.passing) from None
     if min(image.size) < MIN_IMAGE_SIDE:
@@ -116,26 +140,27 @@ def _store_image(source: str | Path, fetcher: Fetcher, folder: Path) -> str:
         scratch.write_bytes(buffer.getvalue())
     return path.name
 
-
-def _article(row: Any, fetcher: Fetcher, images: Path, resolve: Callable[[str], str] | None) -> Record:
+# %% ../../nbs/lib/construction/curation.ipynb #42f65543
+def _link(row: Any, resolve: Callable[[str], str] | None) -> str:
     try:
-        link, found = resolve(row.link) if resolve else row.link, {"text": row.text}
+        link: str = resolve(row.link) if resolve else row.link
     except Exception as error:  # the user's function: one bad link must not end the build
         raise Unfetchable(f"resolve failed ({type(error).__name__})", passing=True) from error
-    if _MEDIA.search(urlsplit(link).path):
-        raise Unfetchable("a video or gallery address")
+    _refuse_media(link)
     if urlsplit(link).hostname == "news.google.com" and not row.text:
-        raise Unfetchable("a Google News link, which hides the article's address; use the publisher's feed")
+        reason = "a Google News link, which hides the article's address; use the publisher's feed"
+        raise Unfetchable(reason, mendable=True)
+    return link
+
+# %% ../../nbs/lib/construction/curation.ipynb #402736a1
+def _article(row: Any, fetcher: Fetcher, images: Path, resolve: Callable[[str], str] | None) -> Record:
+    link, found = _link(row, resolve), {"text": row.text}
     if not row.text:
         page = fetcher.get(link)
-        if _MEDIA.search(urlsplit(page.url).path):
-            raise Unfetchable("a video or gallery address")
+        _refuse_media(page.url)
         found = _extract(page)
     text = found["text"].removeprefix(f"{row.title}\n")
-    if not row.title or not text or _INCOMPLETE.search(text[-300:]):
-        raise Unfetchable("incomplete text")
-    if count_sentences(text) < MIN_SENTENCES:
-        raise Unfetchable(f"fewer than {MIN_SENTENCES} sentences")
+    _check_text(row.title, text)
     meta = {"image_description": scrub(found.get("image_description", "")), "source_url": link}
     return {
         "headline": scrub(row.title),
@@ -146,7 +171,49 @@ def _article(row: Any, fetcher: Fetcher, images: Path, resolve: Callable[[str], 
         "meta": meta | {"canonical_link": found.get("canonical_link", link)},
     }
 
-# %% ../../nbs/lib/construction/curation.ipynb #e7a45a91
+# %% ../../nbs/lib/construction/curation.ipynb #a0e6edd2
+def _item(key: str, record: Record, images: Path) -> Item:
+    day, image = record["date"] and date.fromisoformat(record["date"]), Picture(str(images / record["image"]))
+    texts = {name: record[name] for name in ("headline", "outlet", "meta")}
+    return Item(f"a{key}", record["text"], {}, f"a{key}", day, image=image, **texts)
+
+# %% ../../nbs/lib/construction/curation.ipynb #42b263a6
+def _distinct(shop: Workshop, news: pd.DataFrame, limit: int | None) -> dict[str, Any]:
+    rows: dict[str, Any] = {}
+    for row in news.itertuples():
+        if (key := digest(row.link or row.title, row.text)[:10]) in rows:
+            shop.drop("articles", row.link or row.title, "a duplicate")
+        elif len(rows) == limit:
+            shop.drop("articles", row.link or row.title, "past the limit")
+        else:
+            rows[key] = row
+    return rows
+
+# %% ../../nbs/lib/construction/curation.ipynb #717bf9a4
+def _stored(store: Stage, key: str, row: Any, read: Callable[[Any], Record]) -> Record:
+    if key in store.records:
+        return store.records[key]
+    try:
+        return store.put(key, **read(row))
+    except Unfetchable as error:
+        if error.passing or error.mendable or row.text:
+            return {"dropped": str(error), "passing": error.passing}
+        return store.put(key, dropped=str(error))
+    except ValueError:
+        return {"dropped": "not a plain http(s) address"}
+
+# %% ../../nbs/lib/construction/curation.ipynb #ae529be3
+def _side_by_side(fetch: Callable[[str], Record], keys: Sequence[str]) -> dict[str, Record]:
+    pool, progress, records = ThreadPoolExecutor(8), Progress("Articles", len(keys)), {}
+    try:
+        for key, record in zip(keys, pool.map(fetch, keys), strict=True):
+            records[key] = record
+            progress.show(len(records))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return records
+
+# %% ../../nbs/lib/construction/curation.ipynb #51fb41fe
 def curate(
     shop: Workshop,
     news: pd.DataFrame,
@@ -155,43 +222,12 @@ def curate(
     resolve: Callable[[str], str] | None = None,
 ) -> list[Item]:
     """The articles that pass every filter, among the first `limit` distinct entries of `news`."""
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # it imports urllib3's SOCKS support, which warns if unused
-        need("trafilatura", "build")
-    store, images, rows = shop.stage("articles"), shop.folder / "images", dict[str, Any]()
+    _import_trafilatura()
+    store, images = shop.stage("articles"), shop.folder / "images"
     shop.start("articles")
-    for row in news.itertuples():
-        if (key := digest(row.link or row.title, row.text)[:10]) in rows:
-            shop.drop("articles", row.link or row.title, "a duplicate")
-        elif len(rows) == limit:
-            shop.drop("articles", row.link or row.title, "past the limit")
-        else:
-            rows[key] = row
-
-    def fetch(key: str) -> Record:
-        if key in store.records:
-            return store.records[key]
-        try:
-            return store.put(key, **_article(rows[key], fetcher, images, resolve))
-        except Unfetchable as error:
-            # What needed no request is judged anew each time, since the table or `resolve` may be mended.
-            lasting = not error.passing and not rows[key].text and "Google" not in str(error)
-            return (
-                store.put(key, dropped=str(error))
-                if lasting
-                else {"dropped": str(error), "passing": error.passing}
-            )
-        except ValueError:
-            return {"dropped": "not a plain http(s) address"}
-
-    pool, progress, records = ThreadPoolExecutor(8), Progress("Articles", len(rows)), {}
-    try:
-        for key, record in zip(sorted(rows), pool.map(fetch, sorted(rows)), strict=True):
-            records[key] = record
-            progress.show(len(records))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    rows = _distinct(shop, news, limit)
+    read = partial(_article, fetcher=fetcher, images=images, resolve=resolve)
+    records = _side_by_side(lambda key: _stored(store, key, rows[key], read), sorted(rows))
     items, seen = [], set[tuple[str, str]]()
     for key, row in rows.items():
         if "dropped" in (record := records[key]):
@@ -205,9 +241,3 @@ def curate(
         seen.update(marks)
     shop.finish("articles", len(items))
     return items
-
-
-def _item(key: str, record: Record, images: Path) -> Item:
-    day, image = record["date"] and date.fromisoformat(record["date"]), Picture(str(images / record["image"]))
-    texts = {name: record[name] for name in ("headline", "outlet", "meta")}
-    return Item(f"a{key}", record["text"], {}, f"a{key}", day, image=image, **texts)

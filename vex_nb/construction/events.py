@@ -5,33 +5,26 @@
 # %% auto #0
 __all__ = ['SAME_STORY', 'STORY_DAYS', 'WINDOWS', 'PER_WINDOW', 'Event', 'find_events', 'find_evidence']
 
-# %% ../../nbs/lib/construction/events.ipynb #ee08ed9a
+# %% ../../nbs/lib/construction/events.ipynb #572eceb3
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
 import pandas as pd
 
+from ..base.errors import Stopped
+from ..base.hashing import digest
+from ..base.items import Evidence
+from ..base.journal import Record
+from ..base.progress import Progress
+from ..benchmarks.livefact import event_day
 from .feeds import read_feed
-from .search import Search, keywords, similarity, stems
+from .search import Search, keywords, plain, similarity, stems
 from .workshop import Workshop
-from ..core import Stopped, digest
-from ..data.livefact import event_day
-from ..items import Evidence
-from ..journal import Record
-from ..progress import Progress
 
-SAME_STORY, STORY_DAYS = 0.5, 3
-WINDOWS = ((-10, -3), (-2, 0), (1, 3))  # days from T: one search for each slice
-PER_WINDOW = 20
-_NOT_NEWS = re.compile(
-    r"(?i)^(opinion|analysis|editorial|review|watch|video|live|quiz|podcast|letters?|explainer)\s*[:|]"
-    r"|\|\s*(opinion|editorial|letters?)$|\b(live updates|live blog|as it happened|in pictures|in photos|photos of the)\b|\?$"
-)
-
-# %% ../../nbs/lib/construction/events.ipynb #b9c62e3d
+# %% ../../nbs/lib/construction/events.ipynb #7ea23742
 @dataclass(frozen=True)
 class Event:
     """A storyline. Its id holds the day after T, as in the released files."""
@@ -44,19 +37,21 @@ class Event:
     def day(self) -> date:
         return event_day(self.id) or date.min
 
+# %% ../../nbs/lib/construction/events.ipynb #9fe78102
+_NOT_NEWS = re.compile(
+    r"(?i)^(opinion|analysis|editorial|review|watch|video|live|quiz|podcast|letters?|explainer)\s*[:|]"
+    r"|\|\s*(opinion|editorial|letters?)$|\b(live updates|live blog|as it happened|in pictures|in photos|photos of the)\b|\?$"
+)
+
 
 def _unfit(title: str, published: pd.Timestamp) -> str:
     if pd.isna(published):
         return "no date"
-    return (
-        "too short"
-        if len(keywords(title)) < 3
-        else "not a report of an event"
-        if _NOT_NEWS.search(title)
-        else ""
-    )
+    if len(keywords(title)) < 3:
+        return "too short"
+    return "not a report of an event" if _NOT_NEWS.search(title) else ""
 
-
+# %% ../../nbs/lib/construction/events.ipynb #db2f79f4
 def _own_name(title: str, other: str) -> bool:
     """Whether `title` has a name that `other` lacks. A capital says little on the first word, or In Title Case."""
     words = keywords(title)
@@ -64,37 +59,54 @@ def _own_name(title: str, other: str) -> bool:
     telling = words[1:] if sum(word[0].islower() for word in words) > 1 else []
     return any(word[0].isupper() and (word in telling or len(own) == 1) for word in own)
 
-
+# %% ../../nbs/lib/construction/events.ipynb #c55e624d
 def _likeness(one: str, other: str) -> float:
     score = similarity(one, other)
     return 0.0 if score and _own_name(one, other) and _own_name(other, one) else score
 
+# %% ../../nbs/lib/construction/events.ipynb #a0098176
+SAME_STORY, STORY_DAYS = 0.5, 3
 
-def find_events(
-    shop: Workshop, headlines: pd.DataFrame, limit: int | None = None, same_story: float = SAME_STORY
-) -> list[Event]:
-    """The first `limit` distinct storylines."""
+
+def _storyline(
+    titles: Sequence[str], day: date, told: Mapping[date, list[Record]], same_story: float
+) -> tuple[str, bool]:
+    """The id of the event that `titles` tell, and whether they are the first to tell it."""
+    near = [old for n in range(-STORY_DAYS, STORY_DAYS + 1) for old in told.get(day + timedelta(days=n), [])]
+    scores = [(_likeness(a, b), old["event"]) for old in near for a in titles for b in old["titles"]]
+    score, event = max(scores, default=(0, ""))
+    if event and score >= same_story:
+        return event, False
+    number = 1 + sum(old["first"] for old in told.get(day, []))
+    return f"EV{day + timedelta(days=1):%Y%m%d}-{number}", True
+
+# %% ../../nbs/lib/construction/events.ipynb #4b10642c
+def _merged(shop: Workshop, headlines: pd.DataFrame, same_story: float) -> dict[str, Event]:
     store, events = shop.stage("events"), dict[str, Event]()
     told: dict[date, list[Record]] = defaultdict(list)
     for record in store.records.values():
         told[date.fromisoformat(record["day"])].append(record)
-    shop.start("events")
     for row in headlines.itertuples():
         if reason := _unfit(row.title, row.published):
             shop.drop("events", row.title, reason)
             continue
         day, titles = row.published.date(), [row.title, *row.related]
         if (key := digest(row.title, day)[:16]) not in store.records:
-            near = [old for n in range(-STORY_DAYS, STORY_DAYS + 1) for old in told[day + timedelta(days=n)]]
-            scores = [(_likeness(a, b), old["event"]) for old in near for a in titles for b in old["titles"]]
-            score, event = max(scores, default=(0, ""))
-            if first := not event or score < same_story:
-                event = f"EV{day + timedelta(days=1):%Y%m%d}-{1 + sum(old['first'] for old in told[day])}"
+            event, first = _storyline(titles, day, told, same_story)
             told[day].append(store.put(key, event=event, day=str(day), titles=titles, first=first))
         if (record := store.records[key])["event"] in events or not record["first"]:
             shop.drop("events", f"{row.title} ({record['event']})", "merged into an earlier storyline")
         events.setdefault(record["event"], Event(record["event"], row.title))
-    for record in (record for record in store.records.values() if record["first"]):
+    return events
+
+# %% ../../nbs/lib/construction/events.ipynb #a0b27024
+def find_events(
+    shop: Workshop, headlines: pd.DataFrame, limit: int | None = None, same_story: float = SAME_STORY
+) -> list[Event]:
+    """The first `limit` distinct storylines."""
+    shop.start("events")
+    events = _merged(shop, headlines, same_story)
+    for record in (record for record in shop.stage("events").records.values() if record["first"]):
         if record["event"] in events:
             events[record["event"]] = Event(record["event"], record["titles"][0])
         else:
@@ -104,7 +116,11 @@ def find_events(
     shop.finish("events", len(kept := list(events.values())[:limit]))
     return kept
 
-# %% ../../nbs/lib/construction/events.ipynb #48ee7b2a
+# %% ../../nbs/lib/construction/events.ipynb #b6c7bb38
+WINDOWS = ((-10, -3), (-2, 0), (1, 3))  # days from T: one search for each slice
+PER_WINDOW = 20
+
+
 def _searched(event: Event, search: Search) -> Record:
     query, seen, kept, dropped = " ".join(keywords(event.title)[:6]), set[str](), [], []
     for first, last in ([event.day + timedelta(days=n) for n in window] for window in WINDOWS):
@@ -114,7 +130,7 @@ def _searched(event: Event, search: Search) -> Record:
                 dropped.append((row.title, "a result without a title or a date"))
             elif not first <= row.published.date() <= last:
                 dropped.append((row.title, "a result outside the days that were asked for"))
-            elif (words := " ".join(re.findall(r"\w+", row.title.lower()))) in seen:
+            elif (words := plain(row.title)) in seen:
                 dropped.append((row.title, "a repeated result"))
             elif (room := room - 1) < 0:
                 dropped.append((row.title, f"a result past the first {PER_WINDOW} of its slice"))
@@ -123,14 +139,19 @@ def _searched(event: Event, search: Search) -> Record:
                 kept.append((row.title, row.source, row.published.isoformat()))
     return {"query": query, "evidence": kept, "dropped": dropped}
 
-
+# %% ../../nbs/lib/construction/events.ipynb #18c0a814
 def _evidence(record: Record) -> Iterator[Evidence]:
     for title, source, published in record["evidence"]:
         yield Evidence(
             title, source, datetime.fromisoformat(published), digest(title, source, published)[:16]
         )
 
+# %% ../../nbs/lib/construction/events.ipynb #44fdd754
+def _too_early(event: Event, live: bool) -> bool:
+    age = (datetime.now(UTC).date() - event.day).days
+    return age <= WINDOWS[-1][1] and (live or age >= 0)
 
+# %% ../../nbs/lib/construction/events.ipynb #16f8e91b
 def find_evidence(
     shop: Workshop, events: Sequence[Event], search: Search, live: bool, least: int = 2
 ) -> list[Event]:
@@ -141,7 +162,7 @@ def find_evidence(
         progress.show(done - 1)
         if event.id in store.records:
             record = store.records[event.id]
-        elif (age := (datetime.now(UTC).date() - event.day).days) <= WINDOWS[-1][1] and (live or age >= 0):
+        elif _too_early(event, live):
             shop.drop("evidence", event.id, "an event whose T+3 is not over; build again later")
             continue
         else:
@@ -150,9 +171,8 @@ def find_evidence(
             except Exception as error:
                 # A service, or the user's function: one bad search must not end the build.
                 if (failures := failures + 1) >= 10:
-                    raise Stopped(
-                        f"Ten searches in a row failed ({error}). Run the same command later."
-                    ) from error
+                    message = f"Ten searches in a row failed ({error}). Run the same command later."
+                    raise Stopped(message) from error
                 shop.drop("evidence", event.id, f"the search failed ({error})", passing=True)
                 continue
             if len(record["evidence"]) >= least:  # else another search may do better

@@ -5,44 +5,43 @@
 # %% auto #0
 __all__ = ['LiveFactBuild']
 
-# %% ../../nbs/lib/construction/livefact.ipynb #9c31d55e
+# %% ../../nbs/lib/construction/livefact.ipynb #fdd7ac63
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from ..conditions import EntityShift
+from ..base.errors import VexError
+from ..base.items import Dataset, Item
+from ..base.options import option
+from ..benchmarks.livefact import save_livefact
 from .build import Build
 from .checks import check_release, write_card
 from .events import SAME_STORY, Event, find_events, find_evidence
 from .search import Search, saved, service
 from .writing import propose_labels, write_claims, write_contexts
-from ..core import VexError
-from ..data.livefact import save_livefact
-from ..data.tables import Source
+from ..data.formats import Source
 from ..generation.specs import ModelLike
-from ..items import Dataset, Item
+from ..perturbation.conditions import EntityShift
 from ..perturbation.entities import DEFAULT_SHIFTER
 from ..reviewing.cards import card_key
 from ..reviewing.outcomes import REJECTED, Reviewed
 
+# %% ../../nbs/lib/construction/livefact.ipynb #ecc130d7
 _ABOUT = """\
 **The claims are synthetic.** A model wrote them for testing, and the Fake and Ambiguous ones are false or unfounded on purpose. \
 Do not quote any of them as news. The evidence is headlines, which belong to their publishers. A headline stamped 07:00:00 or \
 08:00:00 has only a date, and may have appeared up to a day later."""
 
-# %% ../../nbs/lib/construction/livefact.ipynb #1022f841
+# %% ../../nbs/lib/construction/livefact.ipynb #a8b5182b
 def _in_order(result: Reviewed) -> Reviewed:
-    items = sorted(
-        (replace(item, text=" ".join(item.text.split())) for item in result.data), key=lambda item: item.id
-    )
-    return Reviewed(
-        replace(result.data, items=tuple(items)),
-        result.labels.sort_values("item_id", kind="stable"),
-        result.dropped,
-    )
+    items = [replace(item, text=" ".join(item.text.split())) for item in result.data]
+    data = replace(result.data, items=tuple(sorted(items, key=lambda item: item.id)))
+    return Reviewed(data, result.labels.sort_values("item_id", kind="stable"), result.dropped)
 
-
+# %% ../../nbs/lib/construction/livefact.ipynb #26562f72
 @dataclass(repr=False, eq=False, kw_only=True)
 class LiveFactBuild(Build):
     """`search` is `google`, `gdelt`, saved headlines, or a function `(query, first_day, last_day)`.
@@ -51,12 +50,16 @@ class LiveFactBuild(Build):
     """
 
     kind = "livefact"
-    search: Source | Search = "google"
-    search_url: str | None = None
+    search: Source | Search = option(
+        "google", "google, gdelt, or saved feeds or a table to look in", "--search SOURCE"
+    )
+    search_url: str | None = option(None, "another address for that service", "--search-url URL")
     per_label: int = 2
     min_evidence: int = 2
     same_story: float = SAME_STORY
-    shifter: ModelLike | None = DEFAULT_SHIFTER
+    shifter: ModelLike | None = option(
+        DEFAULT_SHIFTER, "for entity shift, as in a run; none skips it", "--shifter SPEC"
+    )
 
     def __post_init__(self) -> None:
         if min(self.per_label, self.min_evidence) < 1 or not 0 < self.same_story <= 1:
@@ -97,24 +100,22 @@ class LiveFactBuild(Build):
         checks = check_release(result.data)
         facts = write_card(self.release, self.shop, result, _ABOUT, checks)
         save_livefact(result.data, self.release, synthetic_claims=True, **facts)
-        lines = [
-            f"Check: {check}, {n:,} found (checks.csv)."
-            for check, n in checks["check"].value_counts().items()
-        ]
-        shifted = self.shop.folder / "shifted"
-        for stale in (*shifted.glob("livefact_*.jsonl"), shifted / "release.json"):
+        counts = checks["check"].value_counts()
+        lines = [f"Check: {check}, {n:,} found (checks.csv)." for check, n in counts.items()]
+        return self._exported(result.data, *lines, *self._export_shifted(result, facts))
+
+    def _export_shifted(self, result: Reviewed, facts: Mapping[str, Any]) -> list[str]:
+        folder, shift = self.shop.folder / "shifted", self._shift
+        for stale in (*folder.glob("livefact_*.jsonl"), folder / "release.json"):
             stale.unlink(missing_ok=True)  # it may hold a claim that has been flagged since
-        if shift := self._shift:
-            try:
-                with self.shop.spending() as shift.budget:
-                    shift(result.data)
-            except VexError as error:
-                raise VexError(
-                    f"The release is in {self.release}, but entity shift failed: {error}"
-                ) from error
-            if shift.result:
-                write_card(shifted, self.shop, replace(result, data=shift.result.data), _ABOUT)
-                lines.append(
-                    f"Shifted: {shift.result.save(shifted, synthetic_claims=True, **facts)}. {shift.result}"
-                )
-        return self._exported(result.data, *lines)
+        if not shift:
+            return []
+        try:
+            with self.shop.spending() as shift.budget:
+                shift(result.data)
+        except VexError as error:
+            raise VexError(f"The release is in {self.release}, but entity shift failed: {error}") from error
+        if not shift.result:
+            return []
+        write_card(folder, self.shop, replace(result, data=shift.result.data), _ABOUT)
+        return [f"Shifted: {shift.result.save(folder, synthetic_claims=True, **facts)}. {shift.result}"]

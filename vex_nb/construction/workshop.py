@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BUILD_FORMAT', 'Stage', 'Malformed', 'Workshop']
 
-# %% ../../nbs/lib/construction/workshop.ipynb #2fd074a2
+# %% ../../nbs/lib/construction/workshop.ipynb #4c54dfb6
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,20 +15,23 @@ from typing import Any
 
 import pandas as pd
 
+from ..base.errors import VexError, log
+from ..base.files import PathLike, read_stored, write_csv, write_json
+from ..base.hashing import digest
+from ..base.journal import Journal, Record
 from .feeds import collect, is_url, read_feed
-from ..core import VexError, digest, log
-from ..data.tables import Source
-from ..files import PathLike, read_stored, write_csv, write_json
-from ..generation.asking import ask
+from ..data.formats import Source
 from ..generation.budget import Budget, as_budget
+from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request
-from ..journal import Journal, Record
-from ..parsing import is_refusal, visible
+from ..generation.thinking import visible
+from ..methods.parsing import is_refusal
 from ..reviewing.store import Reviews
 
+# %% ../../nbs/lib/construction/workshop.ipynb #b53a01f3
 BUILD_FORMAT = 1
 
-# %% ../../nbs/lib/construction/workshop.ipynb #5abca9b1
+
 class Stage:
     """A stage's records by key. The first record for a key stands."""
 
@@ -42,11 +45,11 @@ class Stage:
         self._journal.close()
         return self.records.setdefault(key, record)
 
-
+# %% ../../nbs/lib/construction/workshop.ipynb #bccd1d98
 class Malformed(Exception):
     """A reply that cannot be used. The message is the reason that is counted."""
 
-
+# %% ../../nbs/lib/construction/workshop.ipynb #5ff0f45d
 def _usable(reply: Reply) -> str:
     if reply.finish == "refusal" or is_refusal(reply.text):
         raise Malformed("the model refused")
@@ -54,7 +57,22 @@ def _usable(reply: Reply) -> str:
         raise Malformed("the reply was cut off (see --max-new-tokens)")
     return visible(reply.text)
 
-# %% ../../nbs/lib/construction/workshop.ipynb #6dc91d20
+# %% ../../nbs/lib/construction/workshop.ipynb #da0ff2a7
+def _attempt(request: Request, attempt: int) -> Request:
+    """A repeat must sample, or it would get the same reply."""
+    temperature = request.temperature or (0.7 if attempt else 0.0)
+    return replace(request, seed=request.seed + 100 * attempt, temperature=temperature)
+
+# %% ../../nbs/lib/construction/workshop.ipynb #8880a2ad
+def _claim(folder: Path, kind: str) -> None:
+    if not (path := folder / "build.json").exists():
+        if (folder / "release").exists():
+            raise VexError(f"{folder} holds a release that this build did not make. Choose another folder.")
+        write_json(path, {"format": BUILD_FORMAT, "kind": kind})
+    if (other := read_stored(path, BUILD_FORMAT)["kind"]) != kind:
+        raise VexError(f"{folder} holds a {other} build. Choose another folder.")
+
+# %% ../../nbs/lib/construction/workshop.ipynb #c28bd5d2
 class Workshop:
     """The folder of one build."""
 
@@ -71,14 +89,7 @@ class Workshop:
         self.attempts, self.budget = attempts, as_budget(max_cost)
         if not 1 <= attempts <= 100:
             raise VexError(f"attempts must be from 1 to 100, not {attempts}.")
-        if not (path := self.folder / "build.json").exists():
-            if (self.folder / "release").exists():
-                raise VexError(
-                    f"{self.folder} holds a release that this build did not make. Choose another folder."
-                )
-            write_json(path, {"format": BUILD_FORMAT, "kind": kind})
-        if (other := read_stored(path, BUILD_FORMAT)["kind"]) != kind:
-            raise VexError(f"{self.folder} holds a {other} build. Choose another folder.")
+        _claim(self.folder, kind)
         self.reviews = Reviews(self.folder / "review")
         self._stages: dict[str, Stage] = {}
         self.kept: dict[str, int] = {}
@@ -105,22 +116,26 @@ class Workshop:
 
     def drop(self, stage: str, what: str, reason: str, passing: bool = False) -> None:
         """Count something as dropped. If the cause is `passing`, the next run tries again."""
-        self.dropped[stage].append((what, reason + "; the next run tries again" * passing, passing))
+        self.dropped[stage].append(
+            (what, f"{reason}; the next run tries again" if passing else reason, passing)
+        )
 
     def finish(self, stage: str, kept: int) -> None:
         """Record a stage's result, and stop if nothing is left to build on."""
         self.kept[stage] = kept
         write_csv(self.folder / "dropped.csv", self.drops())
-        if not kept:
-            reasons = Counter(reason for _, reason, _ in self.dropped[stage]).most_common(4)
-            if (self.folder / "release").exists():
-                log.warning(
-                    f"{self.folder / 'release'} is from an earlier run, and lacks any reviews made since."
-                )
-            listed = "; ".join(f"{reason} ({n:,})" for reason, n in reasons) or "there was no input"
-            raise VexError(
-                f"Nothing is left after the {stage} stage: {listed}. See {self.folder / 'dropped.csv'}."
-            )
+        if kept:
+            return
+        if (release := self.folder / "release").exists():
+            log.warning(f"{release} is from an earlier run, and lacks any reviews made since.")
+        reasons = self._reasons(stage).most_common(4)
+        listed = "; ".join(f"{reason} ({n:,})" for reason, n in reasons) or "there was no input"
+        raise VexError(
+            f"Nothing is left after the {stage} stage: {listed}. See {self.folder / 'dropped.csv'}."
+        )
+
+    def _reasons(self, stage: str) -> Counter[str]:
+        return Counter(reason for _, reason, _ in self.dropped[stage])
 
     def answers(
         self, name: str, requests: Mapping[str, Request], read: Callable[[str, str], Any]
@@ -141,19 +156,15 @@ class Workshop:
                 except Malformed as reason:
                     store.put(marks[key], rejected=str(reason), reply=reply.text, model=self.model.name)
             for key in todo:
-                if rejected := store.records.get(marks[key]):
-                    self.drop(
-                        name,
-                        f"{key}, attempt {attempt + 1}",
-                        f"reply rejected: {rejected['rejected']}",
-                    )
+                if record := store.records.get(marks[key]):
+                    self.drop(name, f"{key}, attempt {attempt + 1}", f"reply rejected: {record['rejected']}")
         return {key: store.records[key] for key in requests if key in store.records}
 
     def _ask(self, requests: Iterable[Request]) -> list[Reply]:
         if not (wanted := list(requests)):
             return []
         with self.spending() as budget:
-            return ask(self.model, wanted, self.cache, budget)
+            return replies_to(self.model, wanted, self.cache, budget)
 
     @contextmanager
     def spending(self) -> Iterator[Budget | None]:
@@ -164,8 +175,9 @@ class Workshop:
         try:
             yield budget
         finally:
-            for key in set(budget.charges) - set(ledger.records) if budget else ():
-                ledger.put(key, cost=budget and budget.charges[key])
+            if budget:
+                for key in set(budget.charges) - set(ledger.records):
+                    ledger.put(key, cost=budget.charges[key])
 
     @property
     def complete(self) -> bool:
@@ -180,16 +192,7 @@ class Workshop:
     def summary(self) -> pd.DataFrame:
         """For each stage, how many were kept, and how many dropped for each reason."""
         rows = []
-        for stage, drops in self.dropped.items():
+        for stage in self.dropped:
             rows.append((stage, self.kept.get(stage, 0), "kept"))
-            rows += [
-                (stage, n, reason) for reason, n in Counter(reason for _, reason, _ in drops).most_common()
-            ]
+            rows += [(stage, n, reason) for reason, n in self._reasons(stage).most_common()]
         return pd.DataFrame(rows, columns=["stage", "count", "outcome"])
-
-
-def _attempt(request: Request, attempt: int) -> Request:
-    """A repeat must sample, or it would get the same reply."""
-    return replace(
-        request, seed=request.seed + 100 * attempt, temperature=request.temperature or 0.7 * bool(attempt)
-    )

@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['RELEASE_FORMAT', 'locate', 'table_files', 'release_card']
 
-# %% ../../nbs/lib/data/sources.ipynb #21ddb2b1
+# %% ../../nbs/lib/data/sources.ipynb #486e6110
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core import VexError
-from .tables import TABLE_SUFFIXES
-from ..files import PathLike, read_stored
+from ..base.errors import VexError
+from ..base.files import PathLike, read_stored
+from .formats import TABLE_SUFFIXES
 
+# %% ../../nbs/lib/data/sources.ipynb #69a263c2
 RELEASE_FORMAT = 1
 
-# %% ../../nbs/lib/data/sources.ipynb #0d068c81
+# %% ../../nbs/lib/data/sources.ipynb #2f03d39c
 def locate(source: PathLike) -> Path:
     """A local file or folder for a path or a Hub id (`owner/name` or `owner/name@revision`)."""
     path = Path(source).expanduser()
@@ -38,7 +39,7 @@ def locate(source: PathLike) -> Path:
             "Check the name. If it is gated or private, accept its terms on the Hub and set HF_TOKEN."
         ) from error
 
-
+# %% ../../nbs/lib/data/sources.ipynb #aee1cd47
 def table_files(folder: Path, suffixes: Sequence[str] = TABLE_SUFFIXES) -> list[Path]:
     """The tables at or below `folder`, without hidden files and Excel's lock files."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)

@@ -5,20 +5,17 @@
 # %% auto #0
 __all__ = ['CACHE_FORMAT', 'request_key', 'ReplyCache']
 
-# %% ../../nbs/lib/generation/cache.ipynb #75935a99
+# %% ../../nbs/lib/generation/cache.ipynb #eae4c0b6
 from dataclasses import fields
 from pathlib import Path
 
-from ..core import digest
-from ..files import PathLike, slug
+from ..base.files import PathLike, slug
+from ..base.hashing import digest
+from ..base.journal import Journal
+from ..base.settings import folder
 from .model import Model, Reply, Request
-from ..journal import Journal
-from ..settings import folder
 
-CACHE_FORMAT = 1
-_BLANK = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
-
-# %% ../../nbs/lib/generation/cache.ipynb #01add576
+# %% ../../nbs/lib/generation/cache.ipynb #1df158ba
 def request_key(request: Request, model: Model, image: str = "") -> str:
     """The cache key of `request` among `model`'s replies. `image` is its picture's fingerprint."""
     r = request
@@ -26,14 +23,21 @@ def request_key(request: Request, model: Model, image: str = "") -> str:
     decoding = r.choices or r.max_new_tokens
     sampling = (float(r.temperature), float(r.top_p), r.seed) if samples else None
     parts = None if model.samples else dict(r.parts)
-    return digest(r.prompt, image and (image, r.image_size), decoding, sampling, model.limits(r), parts)
+    return digest(
+        r.prompt, image and (image, r.image_size), decoding, sampling, model.limits(r), parts, *r.history
+    )
 
-# %% ../../nbs/lib/generation/cache.ipynb #823f8ea1
+# %% ../../nbs/lib/generation/cache.ipynb #2dfa58e3
+CACHE_FORMAT = 1
+
+_BLANK = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
+
+
 class ReplyCache:
     """One model's stored replies."""
 
     def __init__(self, model: Model, root: PathLike | None = None) -> None:
-        self.identity = model.identity()
+        self.identity, self.stamp = model.identity(), model.stamp()
         kind = slug(str(self.identity.get("kind", "model")))
         self.folder = Path(root or folder("cache")).expanduser() / f"{kind}-{digest(self.identity)[:20]}"
         self.replies: dict[str, Reply] = {}
@@ -42,7 +46,7 @@ class ReplyCache:
     def refresh(self) -> None:
         """Take in what any process has stored since the last look."""
         for record in self._journal.news():
-            if record["key"] not in self.replies:
+            if record["key"] not in self.replies and record.get("stamp", self.stamp) == self.stamp:
                 values = {name: value for name, value in record.items() if name in _BLANK}
                 values["removed"] = tuple(values.get("removed", (0, 0)))
                 self.replies[record["key"]] = Reply(**values)
@@ -50,7 +54,7 @@ class ReplyCache:
     def put(self, key: str, reply: Reply) -> None:
         """Store a reply now."""
         values = {name: value for name, blank in _BLANK.items() if (value := getattr(reply, name)) != blank}
-        self._journal.add({"key": key} | values)
+        self._journal.add({"key": key} | values | ({"stamp": self.stamp} if self.stamp else {}))
         self.replies[key] = reply
 
     def close(self) -> None:

@@ -5,48 +5,44 @@
 # %% auto #0
 __all__ = ['calibration', 'coverage']
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #f638171c
+# %% ../../nbs/lib/metrics/calibration.ipynb #8186ae2a
 import numpy as np
 import pandas as pd
 
-from ..core import VexError
-from .scores import GOLDS, golds_of
+from ..base.errors import VexError, unknown
+from .predictions import fair_gold, label_sets_of
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #1ff88463
+# %% ../../nbs/lib/metrics/calibration.ipynb #1d0e1434
 def _confidence(predictions: pd.DataFrame, gold: str | None) -> pd.DataFrame:
-    golds = golds_of(predictions)
-    gold = gold or ("inf" if "inf" in golds else golds[0])
-    columns = [f"p_{label}" for label in GOLDS[gold]]
-    if not set(columns) <= set(predictions):
+    gold, sets = gold or fair_gold(predictions), label_sets_of(predictions)
+    if gold not in sets:
+        raise unknown("gold", gold, sets)
+    if not set(columns := [f"p_{label}" for label in sets[gold]]) <= set(predictions):
         raise VexError(
             "This run has no label probabilities. Use an nli: model, or an hf: model with scoring=True."
         )
     rows = predictions[predictions["condition"] == "clean"].dropna(subset=[*columns, f"gold_{gold}"])
-    truth = rows[f"gold_{gold}"].to_numpy()[:, None] == np.array(GOLDS[gold])
-    brier = ((rows[columns].to_numpy() - truth) ** 2).sum(1)
-    right = rows["prediction"] == rows[f"gold_{gold}"]
+    truth = rows[f"gold_{gold}"].to_numpy()[:, None] == np.array(sets[gold])
+    brier, right = (
+        ((rows[columns].to_numpy() - truth) ** 2).sum(1),
+        rows["prediction"] == rows[f"gold_{gold}"],
+    )
     return pd.DataFrame(
         {"confidence": rows[columns].max(axis=1), "accuracy": right.astype(float), "brier": brier}
     )
 
-
+# %% ../../nbs/lib/metrics/calibration.ipynb #44881555
 def calibration(predictions: pd.DataFrame, gold: str | None = None, bins: int = 10) -> pd.DataFrame:
-    """Confidence against accuracy by bin, with the overall `ece` and `brier` score. LiveFact's default gold is `inf`."""
+    """Confidence against accuracy by bin, with the overall `ece` and `brier` score. By default, on the `fair_gold`."""
     rows = _confidence(predictions, gold)
     groups = rows.groupby(np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], rows["confidence"]))
     table = groups[["confidence", "accuracy"]].mean().assign(n=groups.size()).reset_index(drop=True)
     ece = np.average((table["confidence"] - table["accuracy"]).abs(), weights=table["n"])
     return table.assign(ece=ece, brier=rows["brier"].mean())
 
-
+# %% ../../nbs/lib/metrics/calibration.ipynb #023dbb27
 def coverage(predictions: pd.DataFrame, gold: str | None = None) -> pd.DataFrame:
     """Accuracy when only answers of at least each `confidence` are kept, and the share (`coverage`) that those are."""
-    groups = (
-        _confidence(predictions, gold)
-        .groupby("confidence")["accuracy"]
-        .agg(["sum", "size"])
-        .iloc[::-1]
-        .cumsum()
-    )
-    table = {"coverage": groups["size"] / groups["size"].iloc[-1], "accuracy": groups["sum"] / groups["size"]}
-    return pd.DataFrame(table).reset_index()
+    groups = _confidence(predictions, gold).groupby("confidence")["accuracy"]
+    right, kept = groups.sum()[::-1].cumsum(), groups.size()[::-1].cumsum()
+    return pd.DataFrame({"coverage": kept / kept.iloc[-1], "accuracy": right / kept}).reset_index()

@@ -5,18 +5,20 @@
 # %% auto #0
 __all__ = ['cross_validated', 'shortcuts']
 
-# %% ../../nbs/lib/metrics/shortcuts.ipynb #a42780e7
+# %% ../../nbs/lib/metrics/shortcuts.ipynb #c2093e40
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core import VexError
-from ..items import Dataset, Item
-from .scores import GOLDS, score
+from ..base.errors import VexError
+from ..base.items import Dataset, Item
+from ..methods.benchmark import with_label_sets
+from ..methods.tasks import Task
+from .scores import score
 
-# %% ../../nbs/lib/metrics/shortcuts.ipynb #5b46b4c6
+# %% ../../nbs/lib/metrics/shortcuts.ipynb #e65d2fcd
 def cross_validated(
     texts: list[str], labels: list[str], events: list[str], folds: int = 5, seed: int = 0
 ) -> list[str]:
@@ -29,9 +31,8 @@ def cross_validated(
         raise VexError("Cross-validation needs at least two events or articles.")
     x, y = np.array(texts, dtype=object), np.array(labels, dtype=object)
     said: Any = np.empty(len(y), dtype=object)
-    for train, test in GroupKFold(min(folds, len(set(events))), shuffle=True, random_state=seed).split(
-        x, y, events
-    ):
+    splitter = GroupKFold(min(folds, len(set(events))), shuffle=True, random_state=seed)
+    for train, test in splitter.split(x, y, events):
         said[test] = y[train][0]
         if len(set(y[train])) > 1:
             words = TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+|^\W*$", max_features=100_000)
@@ -39,7 +40,7 @@ def cross_validated(
             said[test] = classifier.predict(words.transform(x[test]))
     return list(said)
 
-
+# %% ../../nbs/lib/metrics/shortcuts.ipynb #cbfac4ee
 _VIEWS: dict[str, Callable[[Item], str]] = {
     "tf-idf": lambda item: f"{item.headline} {item.text}",
     "outlet": lambda item: "_".join(item.outlet.split()),
@@ -48,23 +49,26 @@ _VIEWS: dict[str, Callable[[Item], str]] = {
 
 def shortcuts(data: Dataset, folds: int = 5, seed: int = 0) -> pd.DataFrame:
     """Scores of classifiers that see only the text (`tf-idf`) or only the `outlet`, named in `condition`."""
-    tables = []
+    data, rows = with_label_sets(data, Task("shortcuts")), []
+    parts = dict.fromkeys((gold, i.offset) for gold in data.label_sets for i in data if gold in i.labels)
     for view, read in _VIEWS.items():
-        if not any(read(item) for item in data):
-            continue
-        for gold, offset in dict.fromkeys(
-            (gold, item.offset) for gold in GOLDS for item in data if gold in item.labels
-        ):
+        for gold, offset in parts if any(map(read, data)) else ():
             items = [item for item in data if gold in item.labels and item.offset == offset]
             labels, events = [item.labels[gold] for item in items], [item.event or item.id for item in items]
-            said = cross_validated([read(item) for item in items], labels, events, folds, seed)
-            columns = {
-                "item_id": [item.id for item in items],
-                "event_id": events,
-                "prediction": said,
-                f"gold_{gold}": labels,
-            }
-            tables.append(
-                pd.DataFrame(columns | {"offset": offset, "condition": view, "seed": 0, "status": "ok"})
-            )
-    return score(pd.concat(tables, ignore_index=True).astype({"offset": "Int64"}))
+            said = cross_validated(list(map(read, items)), labels, events, folds, seed)
+            rows += [
+                {
+                    "item_id": item.id,
+                    "event_id": event,
+                    "offset": offset,
+                    "condition": view,
+                    "prediction": verdict,
+                }
+                | {f"gold_{gold}": item.labels[gold], "seed": 0, "status": "ok"}
+                for item, event, verdict in zip(items, events, said, strict=True)
+            ]
+    if not rows:
+        raise VexError("Shortcuts are learnt from labels, and this data has none.")
+    table = pd.DataFrame(rows).astype({"offset": "Int64"})
+    table.attrs = {"label_sets": data.label_sets, "benchmark": data.kind}
+    return score(table)

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['slices_of', 'score_slices']
 
-# %% ../../nbs/lib/metrics/slices.ipynb #29395b98
+# %% ../../nbs/lib/metrics/slices.ipynb #8774f72a
 from collections.abc import Mapping
 
 import pandas as pd
 
+from ..base.errors import VexError
 from .scores import score
 
-# %% ../../nbs/lib/metrics/slices.ipynb #f0045841
+# %% ../../nbs/lib/metrics/slices.ipynb #6d37593f
 def slices_of(predictions: pd.DataFrame) -> dict[str, pd.Series]:
     """For each slice, which rows are in it."""
     found = {}
@@ -20,27 +21,20 @@ def slices_of(predictions: pd.DataFrame) -> dict[str, pd.Series]:
     for name in kinds[kinds != ""].value_counts().index:
         found[f"Category: {name}"] = (kinds == name).groupby(level=0).any()
     outlets = predictions.drop_duplicates("item_id")["outlet"]
-    top = (
-        outlets[outlets != ""]
-        .value_counts()
-        .sort_index()
-        .sort_values(ascending=False, kind="stable")
-        .index[:10]
-    )
+    top = outlets[outlets != ""].value_counts().sort_index().nlargest(10).index
     found["Outlet: top 10"] = predictions["outlet"].isin(top)
     found["Outlet: long tail"] = ~found["Outlet: top 10"] & (predictions["outlet"] != "")
     month = predictions["date"].dt.year * 12 + predictions["date"].dt.month
     found |= {"Last three months": month > month.max() - 3, "Earlier": month <= month.max() - 3}
     return {name: rows for name, rows in found.items() if rows.any()}
 
-
+# %% ../../nbs/lib/metrics/slices.ipynb #fd28aa8c
 def score_slices(predictions: pd.DataFrame, slices: Mapping[str, pd.Series] | None = None) -> pd.DataFrame:
     """The clean scores of each slice. `slices` maps names to boolean masks over `predictions`."""
     clean = predictions["condition"] == "clean"
+    if not isinstance(slices, Mapping | None):
+        raise VexError("slices maps names to masks, such as {'early': predictions['offset'] < 0}.")
     masks = slices_of(predictions) if slices is None else slices
-    tables = [
-        score(predictions[clean & rows]).assign(slice=name)
-        for name, rows in masks.items()
-        if (clean & rows).any()
-    ]
+    masks = {name: clean & rows for name, rows in masks.items()}
+    tables = [score(predictions[rows]).assign(slice=name) for name, rows in masks.items() if rows.any()]
     return pd.concat(tables or [score(predictions[clean]).assign(slice="All")], ignore_index=True)

@@ -5,41 +5,37 @@
 # %% auto #0
 __all__ = ['SAMPLE', 'measure_change', 'change_html']
 
-# %% ../../nbs/lib/perturbation/changes.ipynb #328833b7
-import base64
+# %% ../../nbs/lib/perturbation/changes.ipynb #681d6e76
 import difflib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from html import escape
+from typing import Any
 
 import numpy as np
 
-from ..core import digest
-from ..images import BadImage
-from ..items import Item
+from ..base.display import block
+from ..base.hashing import digest
+from ..base.images import BadImage
+from ..base.items import Item
 
-SAMPLE = 200
-
-# %% ../../nbs/lib/perturbation/changes.ipynb #71a84aaa
+# %% ../../nbs/lib/perturbation/changes.ipynb #078c66af
 def _words(item: Item) -> Counter[str]:
-    return Counter(
-        " ".join(
-            [item.headline, item.text, item.caption, item.context, *(e.title for e in item.evidence)]
-        ).split()
-    )
+    evidence = (text for entry in item.evidence for text in (entry.title, entry.body))
+    return Counter(" ".join([item.headline, item.text, item.caption, item.context, *evidence]).split())
 
 
 def _pixels(before: Item, after: Item, size: int) -> float:
     if before.image == after.image or not (before.image and after.image):
         return float(before.image != after.image)
     try:
-        one = before.image.open(size)
-        return float(
-            np.abs(np.asarray(one, float) - np.asarray(after.image.open(size).resize(one.size))).mean() / 255
-        )
+        one, other = before.image.open(size), after.image.open(size)
     except BadImage:
         return np.nan
+    return float(np.abs(np.asarray(one, float) - np.asarray(other.resize(one.size))).mean() / 255)
+
+# %% ../../nbs/lib/perturbation/changes.ipynb #76add8fa
+SAMPLE = 200
 
 
 def measure_change(before: Sequence[Item], after: Sequence[Item], image_size: int = 448) -> dict[str, float]:
@@ -49,45 +45,33 @@ def measure_change(before: Sequence[Item], after: Sequence[Item], image_size: in
     words = [(_words(a), _words(b)) for a, b in sample]
     changed = [max((a - b).total(), (b - a).total()) / max(a.total(), b.total(), 1) for a, b in words]
     pixels = [share for a, b in sample if not np.isnan(share := _pixels(a, b, image_size))] or [0.0]
-    shares = {
-        "items": np.mean([a != b for a, b in pairs]),
-        "words": np.mean(changed),
-        "pixels": np.mean(pixels),
-    }
-    return {name: round(float(share), 4) for name, share in shares.items()}
+    shares: dict[str, Any] = {"items": [a != b for a, b in pairs], "words": changed, "pixels": pixels}
+    return {name: round(float(np.mean(values)), 4) for name, values in shares.items()}
 
-# %% ../../nbs/lib/perturbation/changes.ipynb #b8241b50
-def _marked(before: str, after: str) -> str:
+# %% ../../nbs/lib/perturbation/changes.ipynb #54a0278a
+def _stretches(before: str, after: str) -> list[tuple[str, str]]:
     a, b = (re.findall(r"\S+\s*", text)[:90] for text in (before, after))
-    parts = []
-    for kind, i, j, k, m in difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
-        old, new = escape("".join(a[i:j])), escape("".join(b[k:m]))
-        parts.append(
-            old
-            if kind == "equal"
-            else f'<del style="color:#D55E00">{old}</del><b style="color:#0072B2">{new}</b>'
-        )
-    return "".join(parts)
+    steps = difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
+    return [("".join(a[i:j]), "".join(b[k:m])) for _, i, j, k, m in steps]
+
+# %% ../../nbs/lib/perturbation/changes.ipynb #0135d3d9
+_CHANGE = """<div style="margin:10px 0"><b>{{ title }}</b>{% for text in texts %}<div>{% for old, new in text %}
+{% if old == new %}{{ old }}{% else %}<del style="color:#D55E00">{{ old }}</del><b style="color:#0072B2">{{ new }}</b>{% endif %}
+{% endfor %}</div>{% endfor %}<div>{% for url in images %}<img src="{{ url }}" width="200"> {% endfor %}{{ said }}</div></div>"""
 
 
 def change_html(before: Item, after: Item, title: str = "") -> str:
     """An item before and after: the start of its text with the edits marked, and both images if they differ."""
-    texts = (
+    pairs = (
         (getattr(before, name), getattr(after, name)) for name in ("headline", "text", "context", "caption")
     )
-    lines = [f"<div>{_marked(a, b)}</div>" for a, b in texts if a != b]
-    for picture in (
-        (before.image, after.image) if before.image != after.image or before.caption != after.caption else ()
-    ):
-        try:
-            lines += (
-                [
-                    f'<img src="data:image/png;base64,{base64.b64encode(picture.png(448)).decode()}" width="200"> '
-                ]
-                if picture
-                else []
-            )
-        except BadImage as error:
-            lines.append(escape(str(error)))
-    body = "".join(lines) or "No change to the text or image."
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="margin:10px 0"><b>{escape(title)}</b><div>{body}</div></div>'
+    texts = [_stretches(a, b) for a, b in pairs if a != b]
+    shown = (
+        (before.image, after.image) if (before.image, before.caption) != (after.image, after.caption) else ()
+    )
+    try:
+        images = [picture.url(448) for picture in shown if picture]
+        said = "" if texts or images else "No change to the text or image."
+    except BadImage as error:
+        images, said = [], str(error)
+    return block(_CHANGE, title=title, texts=texts, images=images, said=said)

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Blur', 'Noise', 'Resize']
 
-# %% ../../nbs/lib/perturbation/image.ipynb #ea9b2825
+# %% ../../nbs/lib/perturbation/image.ipynb #266a46f9
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-# %% ../../nbs/lib/perturbation/image.ipynb #093f57ae
+# %% ../../nbs/lib/perturbation/image.ipynb #6dc79c80
 @dataclass(frozen=True)
 class Blur:
     """Gaussian blur of `sigma` pixels, or with None the 3 x 3 Gaussian kernel."""
@@ -22,7 +22,7 @@ class Blur:
         small = ImageFilter.Kernel((3, 3), [1, 2, 1, 2, 4, 2, 1, 2, 1])
         return image.filter(small if self.sigma is None else ImageFilter.GaussianBlur(self.sigma))
 
-
+# %% ../../nbs/lib/perturbation/image.ipynb #742d3ecc
 @dataclass(frozen=True)
 class Noise:
     """Gaussian noise, with `sigma` as a share of the full range."""
@@ -35,7 +35,7 @@ class Noise:
         noisy = pixels + np.random.default_rng(self.seed).normal(0, 255 * self.sigma, pixels.shape)
         return Image.fromarray(noisy.round().clip(0, 255).astype(np.uint8))
 
-
+# %% ../../nbs/lib/perturbation/image.ipynb #f4c45227
 @dataclass(frozen=True)
 class Resize:
     """Bicubic scaling by `factor`, and with `restore` back to the first size."""

@@ -5,42 +5,36 @@
 # %% auto #0
 __all__ = ['NAME', 'PROTECTED', 'replacer', 'Renaming', 'invented_mapping', 'checked_mapping']
 
-# %% ../../nbs/lib/perturbation/names.ipynb #a855cc42
+# %% ../../nbs/lib/perturbation/names.ipynb #4042181f
 import calendar
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from ..core import seeded
-from ..items import ARTICLE_LABELS, CLAIM_LABELS
+from ..base.hashing import seeded
 from .wordnet import wordnet
 
+# %% ../../nbs/lib/perturbation/names.ipynb #86d8ef5b
 NAME = re.compile(r"(?:[A-Z]\.){2,}|[^\W\d_]+(?!\w)")
-PROTECTED = {
-    *calendar.month_name,
-    *calendar.month_abbr,
-    *calendar.day_name,
-    *map(str.title, CLAIM_LABELS + ARTICLE_LABELS),
-}
-PROTECTED |= {
-    "Sept",
-    "AI",
-    "CEO",
-    "TV",
-    "GDP",
-    "PM",
-    "MP",
-    "MPs",
-    "GMT",
-    "Mr",
-    "Mrs",
-    "Ms",
-    "Dr",
-    "St",
-    "Jr",
-    "II",
-    "III",
-}
+_NOT_NAMES = "Real Fake Ambiguous Likely Unlikely Sept AI CEO TV GDP PM MP MPs GMT Mr Mrs Ms Dr St Jr II III"
+PROTECTED = {*calendar.month_name, *calendar.month_abbr, *calendar.day_name, *_NOT_NAMES.split()}
+
+# %% ../../nbs/lib/perturbation/names.ipynb #4b3c1ff9
+def replacer(mapping: Mapping[str, str]) -> Callable[[str], str]:
+    """A function that applies `mapping` to a text, also to names in capitals."""
+    every = {old.upper(): new.upper() for old, new in mapping.items() if len(old) > 3} | dict(mapping)
+    names = "|".join(map(re.escape, sorted(every, key=len, reverse=True))) or "(?!)"
+    pattern = re.compile(rf"(?<!\w)(?:([Aa])n? )?({names})(?!\w)")
+
+    def swap(match: re.Match[str]) -> str:
+        new = every[match[2]]
+        ends_sentence = match[2].endswith(".") and not match.string[match.end() :].strip()
+        article = f"{match[1]}{'n' * (new[0] in 'AEIOU')} " if match[1] else ""
+        return article + new + "." * ends_sentence
+
+    return lambda text: pattern.sub(swap, text)
+
+# %% ../../nbs/lib/perturbation/names.ipynb #d6e9abd1
 # Names of one place that share no stem. After the bar are its demonyms.
 _ALIASES = """United States, United States of America, US, U.S., U.S, USA, America | American
 United Kingdom, Britain, Great Britain, UK, U.K. | British, Briton
@@ -62,22 +56,11 @@ Philippines | Filipino, Philippine
 Turkey, Türkiye, Turkiye | Turkish"""
 _DEMONYM = re.compile(r"(?:ians?|ans?|ese|ish|is?)$")
 
-# %% ../../nbs/lib/perturbation/names.ipynb #4b3c1ff9
-def replacer(mapping: Mapping[str, str]) -> Callable[[str], str]:
-    """A function that applies `mapping` to a text, also to names in capitals."""
-    every = {old.upper(): new.upper() for old, new in mapping.items() if len(old) > 3} | dict(mapping)
-    names = "|".join(map(re.escape, sorted(every, key=len, reverse=True))) or "(?!)"
-    pattern = re.compile(rf"(?<!\w)(?:([Aa])n? )?({names})(?!\w)")
+# %% ../../nbs/lib/perturbation/names.ipynb #fd135797
+# An invented word takes one sound from each part.
+_SOUNDS = "B Br C D Dr F G H J K L M N P R S T Th V Z | a e i o u | l m n r v d s ld nt rv sk | a e i o | n r l s th m nd k"
 
-    def swap(match: re.Match[str]) -> str:
-        new = every[match[2]]
-        ends_sentence = match[2].endswith(".") and not match.string[match.end() :].strip()
-        article = f"{match[1]}{'n' * (new[0] in 'AEIOU')} " if match[1] else ""
-        return article + new + "." * ends_sentence
 
-    return lambda text: pattern.sub(swap, text)
-
-# %% ../../nbs/lib/perturbation/names.ipynb #a6f9549b
 class Renaming:
     """One event's mapping. Invented words depend on `seed` and the name, and occur nowhere in `text`."""
 
@@ -90,63 +73,43 @@ class Renaming:
 
     def invent(self, name: str, acronym: bool = False) -> str:
         dice = seeded(name, *self.seed)
-        parts = (
-            "B Br C D Dr F G H J K L M N P R S T Th V Z",
-            "a e i o u",
-            "l m n r v d s ld nt rv sk",
-            "a e i o",
-            "n r l s th m nd k",
-        )
+        taken = {*self.words, *self.mapping.values()}
         while True:
-            new = "".join(
-                dice.choices("BDFGHJKLMPRTVZ", k=3)
-                if acronym
-                else (dice.choice(part.split()) for part in parts)
-            )
-            if (
-                new not in self.words
-                and new not in self.mapping.values()
-                and new.lower() not in wordnet().senses
-            ):
+            if acronym:
+                new = "".join(dice.choices("BDFGHJKLMPRTVZ", k=3))
+            else:
+                new = "".join(dice.choice(part.split()) for part in _SOUNDS.split("|"))
+            if new not in taken and new.lower() not in wordnet().senses:
                 return new
 
     def add(self, name: str, kind: str) -> None:
         """Map a person (PER), place (LOC), organisation (ORG) or other name."""
-        words = [
-            word
-            for word in NAME.findall(name)
-            if word[0].isupper() and len(word) > 1 and word not in PROTECTED
-        ]
-        own = [
-            word
-            for word in words
-            if kind == "PER" or len(words) == 1 or word.isupper() or not wordnet().is_ordinary(word)
-        ]
+        words = [w for w in NAME.findall(name) if w[0].isupper() and len(w) > 1 and w not in PROTECTED]
+        every_word = kind == "PER" or len(words) == 1
+        own = [word for word in words if every_word or word.isupper() or not wordnet().is_ordinary(word)]
         # "Angel", in a headline.
         if name in self.mapping or (kind != "PER" and name.istitle() and name.lower() in self.words):
             return
         for word in own:
-            self.mapping.setdefault(
-                word, self._demonym(word) or self.invent(word, word.isupper() and len(word) < 6)
-            )
+            acronym = word.isupper() and len(word) < 6
+            self.mapping.setdefault(word, self._demonym(word) or self.invent(word, acronym))
         if words and not own and not re.search(r"\d", name):
             self.mapping[name] = f"{self.invent(name)} {words[-1]}"
 
     def add_aliases(self) -> None:
         """Give all the names of a well-known place the same new one."""
         for line in _ALIASES.splitlines():
-            names, demonyms = (
-                [name.strip() for name in side.split(",") if name.strip()] for side in line.split("|")
-            )
+            names, demonyms = (re.findall(r"[^, ][^,]*", side.strip()) for side in line.split("|"))
             new = self.invent(names[0]) + ("" if demonyms else " Union")
             forms = dict.fromkeys(names, new) | {d + s: f"{new}ian{s}" for d in demonyms for s in ("", "s")}
             self.mapping |= {old: new for old, new in forms.items() if self.occurs(old)}
 
     def _demonym(self, word: str) -> str | None:
-        ending = _DEMONYM.search(word)
-        for place in sorted(self.mapping, key=len, reverse=True) if ending else ():
+        if not (ending := _DEMONYM.search(word)):
+            return None
+        for place in sorted(self.mapping, key=len, reverse=True):
             shared = len(os.path.commonprefix([place, word]))
-            if ending and shared >= max(4, len(place) - 2, ending.start() - 1) and len(word) > shared:
+            if shared >= max(4, len(place) - 2, ending.start() - 1) and len(word) > shared:
                 stem = self.mapping[place].removesuffix("ian")
                 return f"{stem}ian" + "s" * ending[0].endswith("s")
         return None
@@ -160,7 +123,7 @@ class Renaming:
                 self.mapping[word] = new
         return dict(sorted(self.mapping.items()))
 
-
+# %% ../../nbs/lib/perturbation/names.ipynb #65137a64
 def invented_mapping(text: str, names: Iterable[tuple[str, str]], *seed: object) -> dict[str, str]:
     """Invented names for the (name, kind) pairs found in `text`."""
     renaming = Renaming(text, *seed)
@@ -170,24 +133,20 @@ def invented_mapping(text: str, names: Iterable[tuple[str, str]], *seed: object)
         renaming.add(name, kind)
     return renaming.complete()
 
-# %% ../../nbs/lib/perturbation/names.ipynb #5874c60f
-def checked_mapping(text: str, proposed: Mapping[str, object]) -> dict[str, str]:
-    """The usable part of `proposed`, with short forms and demonyms added."""
-    renaming = Renaming(text)
-
+# %% ../../nbs/lib/perturbation/names.ipynb #d7906533
+def _usable(old: str, new: str) -> bool:
     def fixed(name: str) -> list[str]:
         return [word for word in re.findall(r"\d+|[^\W\d]+", name) if word.isdigit() or word in PROTECTED]
 
+    return bool(new.strip()) and new != old and old != old.lower() and fixed(old) == fixed(new)
+
+# %% ../../nbs/lib/perturbation/names.ipynb #70f8f833
+def checked_mapping(text: str, proposed: Mapping[str, object]) -> dict[str, str]:
+    """The usable part of `proposed`, with short forms and demonyms added."""
+    renaming = Renaming(text)
     for old, new in proposed.items():
-        usable = (
-            isinstance(new, str)
-            and new.strip()
-            and new != old
-            and old != old.lower()
-            and fixed(old) == fixed(new)
-        )
-        if usable and renaming.occurs(old.strip()):
-            renaming.mapping[old.strip()] = " ".join(str(new).split())
+        if isinstance(new, str) and _usable(old, new) and renaming.occurs(old.strip()):
+            renaming.mapping[old.strip()] = " ".join(new.split())
     for old, new in list(renaming.mapping.items()):
         olds, news = old.split(), new.split()
         for a, b in zip(olds, news, strict=True) if len(olds) == len(news) else [(olds[-1], news[-1])]:

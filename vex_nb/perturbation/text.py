@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WORD', 'synonyms', 'misspellings', 'negation']
 
-# %% ../../nbs/lib/perturbation/text.ipynb #c1e6cd38
+# %% ../../nbs/lib/perturbation/text.ipynb #3427d50a
 import random
 import re
 import string
@@ -13,10 +13,11 @@ from collections.abc import Callable, Sequence
 
 from .wordnet import stop_words, wordnet
 
+# %% ../../nbs/lib/perturbation/text.ipynb #b8c2e2a6
 WORD = re.compile(r"[^\W_]+(?:['’.-][^\W_]+)*")
 _SENTENCE = re.compile(r"(?<=[.!?])(?<![A-Z]\.)(?<![A-Z][a-z]\.)(?=\s)|(?=\n)")
 
-# %% ../../nbs/lib/perturbation/text.ipynb #1a26bf41
+# %% ../../nbs/lib/perturbation/text.ipynb #b4dc71b7
 def _edit(text: str, words: Sequence[re.Match[str]], change: Callable[[str], str]) -> str:
     edits = sorted((word.span(), change(word[0])) for word in words)
     pieces, at = [], 0
@@ -25,54 +26,46 @@ def _edit(text: str, words: Sequence[re.Match[str]], change: Callable[[str], str
         at = end
     return "".join(pieces) + text[at:]
 
-
+# %% ../../nbs/lib/perturbation/text.ipynb #61796712
 def _shuffled(words: Sequence[re.Match[str]], dice: random.Random) -> list[re.Match[str]]:
     return dice.sample(words, len(words))
 
-# %% ../../nbs/lib/perturbation/text.ipynb #2aa2151d
+# %% ../../nbs/lib/perturbation/text.ipynb #3faf2f27
+def _has_synonym(word: str) -> bool:
+    return word.islower() and len(word) > 2 and word not in stop_words() and bool(wordnet().synonyms(word))
+
+
 def synonyms(text: str, dice: random.Random, share: float | None = 0.15) -> str:
     """Replace up to `share` of the words by WordNet synonyms."""
 
-    def swap(part: str, count: Callable[[int], int]) -> str:
+    def swap(part: str) -> str:
         words = list(WORD.finditer(part))
-        free = [
-            w
-            for w in words
-            if w[0].islower() and len(w[0]) > 2 and w[0] not in stop_words() and wordnet().synonyms(w[0])
-        ]
-        return _edit(
-            part,
-            _shuffled(free, dice)[: count(len(words))],
-            lambda word: dice.choice(wordnet().synonyms(word)),
-        )
+        free = _shuffled([word for word in words if _has_synonym(word[0])], dice)
+        count = dice.randint(1, 2) if share is None else int(share * len(words))
+        return _edit(part, free[:count], lambda word: dice.choice(wordnet().synonyms(word)))
 
-    if share is None:
-        return "".join(swap(sentence, lambda _: dice.randint(1, 2)) for sentence in _SENTENCE.split(text))
-    return swap(text, lambda words: int(share * words))
+    return "".join(map(swap, _SENTENCE.split(text))) if share is None else swap(text)
 
-# %% ../../nbs/lib/perturbation/text.ipynb #a77c8ebc
+# %% ../../nbs/lib/perturbation/text.ipynb #9546974f
+def _typo(word: str, dice: random.Random, simple: bool) -> str:
+    at = dice.randrange(1, len(word) - 1)
+    letter = dice.choice([c for c in string.ascii_lowercase if c != word[at]])
+    inserted = word[:at] + letter + word[at:]
+    swapped = word[:at] + word[at + 1] + word[at] + word[at + 2 :]
+    if simple:
+        return dice.choice([inserted, swapped if swapped != word else inserted])
+    return dice.choice([inserted, word[:at] + word[at + 1 :], word[:at] + letter + word[at + 1 :]])
+
+# %% ../../nbs/lib/perturbation/text.ipynb #5daccba7
 def misspellings(text: str, dice: random.Random, share: float | None = 0.2) -> str:
     """Misspell `share` of the words, as far as there are words that are not stop words."""
-
-    def typo(word: str) -> str:
-        at = dice.randrange(1, len(word) - 1)
-        letter = dice.choice([c for c in string.ascii_lowercase if c != word[at]])
-        inserted = word[:at] + letter + word[at:]
-        swapped = word[:at] + word[at + 1] + word[at] + word[at + 2 :]
-        if share is None:
-            return dice.choice([inserted, swapped if swapped != word else inserted])
-        return dice.choice([inserted, word[:at] + word[at + 1 :], word[:at] + letter + word[at + 1 :]])
-
     words = list(WORD.finditer(text))
-    free = _shuffled(
-        [w for w in words if w[0].isalpha() and len(w[0]) > 2 and w[0].lower() not in stop_words()], dice
-    )
-    chosen = (
-        [word for word in free if dice.random() < 0.2] if share is None else free[: round(share * len(words))]
-    )
-    return _edit(text, chosen, typo)
+    free = [w for w in words if w[0].isalpha() and len(w[0]) > 2 and w[0].lower() not in stop_words()]
+    free = _shuffled(free, dice)
+    chosen = [w for w in free if dice.random() < 0.2] if share is None else free[: round(share * len(words))]
+    return _edit(text, chosen, lambda word: _typo(word, dice, share is None))
 
-# %% ../../nbs/lib/perturbation/text.ipynb #fa72eec1
+# %% ../../nbs/lib/perturbation/text.ipynb #394034fe
 _AUXILIARY = re.compile(
     r"(?<!to )\b(?:is|are|was|were|has|have|had|will|would|can|could|should|must|may|might|does|did)\b(?!['’-])"
 )
@@ -86,22 +79,18 @@ def _negate(sentence: str, dice: random.Random, simple: bool) -> str:
         return sentence if simple else sentence[: negated.start()] + positive + sentence[negated.end() :]
     if verb := _AUXILIARY.search(sentence):
         head, tail = sentence[: verb.end()], sentence[verb.end() :]
-        owned = re.match(r" an? ", tail) if verb[0] in ("has", "have", "had") and not simple else None
-        return (
-            f"{head} no {tail[owned.end() :]}"
-            if owned
-            else f"{head} {dice.choice(['not', 'never']) if simple else 'not'}{tail}"
-        )
+        if simple:
+            return f"{head} {dice.choice(['not', 'never'])}{tail}"
+        owned = verb[0] in ("has", "have", "had") and re.match(r" an? ", tail)
+        return f"{head} no {tail[owned.end() :]}" if owned else f"{head} not{tail}"
     for word in () if simple else _PAST.finditer(sentence):
         regular = word[0].endswith("ed") and not word[0].endswith("eed") and word[0] != "hundred"
         if regular or (word[0] in wordnet().verb_forms and not word[0].endswith(("ing", "s"))):
             return f"{sentence[: word.start()]}never {sentence[word.start() :]}"
     return sentence
 
-
+# %% ../../nbs/lib/perturbation/text.ipynb #54656232
 def negation(text: str, dice: random.Random, share: float | None = 1.0) -> str:
     """Negate about `share` of the sentences."""
-    chance = 1.0 if share is None else share
-    return "".join(
-        _negate(s, dice, share is None) if dice.random() < chance else s for s in _SENTENCE.split(text)
-    )
+    chance, sentences = 1.0 if share is None else share, _SENTENCE.split(text)
+    return "".join(_negate(s, dice, share is None) if dice.random() < chance else s for s in sentences)

@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['GROUPS', 'PRESETS', 'contradicting_caption', 'Perturbation']
 
-# %% ../../nbs/lib/perturbation/transforms.ipynb #554b54e5
+# %% ../../nbs/lib/perturbation/transforms.ipynb #64d0511e
 import random
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ..core import VexError, seeded, unknown
-from ..images import BadImage, Picture
-from ..items import Dataset, Item
+from ..base.errors import VexError, unknown
+from ..base.hashing import seeded
+from ..base.images import BadImage, Picture
+from ..base.items import Dataset, Item
 from .image import Blur, Noise, Resize
 from .text import WORD, misspellings, negation, synonyms
 from .wordnet import stop_words, wordnet
 
+# %% ../../nbs/lib/perturbation/transforms.ipynb #410156ad
 GROUPS = {
     "T-P": ("synonym", "misspelling", "negation"),
     "I-P": ("blur", "noise", "resize"),
@@ -29,7 +31,7 @@ PRESETS = ("table8", "a5")
 _TEXT = {"synonym": (synonyms, 0.15), "misspelling": (misspellings, 0.2), "negation": (negation, 1.0)}
 _MOST = {"synonym": 1, "misspelling": 1, "negation": 1, "blur": 50, "noise": 1, "resize": 0.99}
 
-# %% ../../nbs/lib/perturbation/transforms.ipynb #c0d702e5
+# %% ../../nbs/lib/perturbation/transforms.ipynb #dcf4a94b
 def _donors(data: Dataset) -> Callable[[Item, random.Random, bool], Picture | None]:
     pools: dict[str, list[Item]] = defaultdict(list)
     for item in sorted(data.origin or data.items, key=lambda item: item.id):
@@ -44,7 +46,7 @@ def _donors(data: Dataset) -> Callable[[Item, random.Random, bool], Picture | No
             return None
 
     def donor(item: Item, dice: random.Random, same_category: bool) -> Picture | None:
-        for category in (*item.categories[: 99 * same_category], ""):
+        for category in (*item.categories, "") if same_category else ("",):
             pool = pools[category]
             start = dice.randrange(len(pool)) if pool else 0
             for other in (pool[(start + step) % len(pool)] for step in range(len(pool))):
@@ -54,21 +56,17 @@ def _donors(data: Dataset) -> Callable[[Item, random.Random, bool], Picture | No
 
     return donor
 
-
+# %% ../../nbs/lib/perturbation/transforms.ipynb #c327eefc
 def contradicting_caption(item: Item) -> str:
     """A caption at odds with the item's image."""
-    if not (description := item.meta.get("image_description", "").partition(". ")[0].rstrip(".")):
+    if not (shown := item.meta.get("image_description", "").partition(". ")[0].rstrip(".")):
         return "This picture is from another time and place, and shows nothing of this story."
-    opposite = WORD.sub(
-        lambda w: w[0] if w[0] in stop_words() else wordnet().antonyms.get(w[0], w[0]), description
-    )
-    return (
-        f"{opposite}."
-        if opposite != description
-        else f"This picture does not show {description[0].lower()}{description[1:]}."
-    )
+    opposite = WORD.sub(lambda w: w[0] if w[0] in stop_words() else wordnet().antonyms.get(w[0], w[0]), shown)
+    if opposite != shown:
+        return f"{opposite}."
+    return f"This picture does not show {shown[0].lower()}{shown[1:]}."
 
-# %% ../../nbs/lib/perturbation/transforms.ipynb #093f57ae
+# %% ../../nbs/lib/perturbation/transforms.ipynb #38b99495
 @dataclass(frozen=True)
 class Perturbation:
     """One of `GROUPS`' perturbations. `strength` replaces the preset's setting."""
@@ -83,14 +81,9 @@ class Perturbation:
         if self.preset not in PRESETS:
             raise unknown("preset", self.preset, PRESETS)
         if self.strength is not None and not 0 < self.strength <= _MOST.get(self.name, 0):
-            raise VexError(
-                f"{self.name} takes "
-                + (
-                    f"a strength above 0 and up to {_MOST[self.name]}."
-                    if self.name in _MOST
-                    else "no strength."
-                )
-            )
+            most = _MOST.get(self.name)
+            takes = f"a strength above 0 and up to {most}" if most else "no strength"
+            raise VexError(f"{self.name} takes {takes}.")
 
     def __call__(self, data: Dataset, seed: int = 0) -> Dataset:
         donor = _donors(data) if self.name == "mismatch" else None
@@ -111,17 +104,14 @@ class Perturbation:
     def _text(self, item: Item, name: str, dice: random.Random) -> Item:
         change, share = _TEXT[name]
         strength = self.strength or (share if self.preset == "table8" else None)
-        return replace(
-            item, text=change(item.text, dice, strength), headline=change(item.headline, dice, strength)
-        )
+        text, headline = change(item.text, dice, strength), change(item.headline, dice, strength)
+        return replace(item, text=text, headline=headline)
 
     def _image(self, item: Item, name: str, dice: random.Random) -> Item:
         given, table, seed = self.strength, self.preset == "table8", dice.getrandbits(32)
-        edits: dict[str, Blur | Noise | Resize] = {
-            "blur": Blur(given or (dice.choice([0.5, 1.0, 1.5]) if table else None)),
-            "noise": Noise(given or (dice.choice([0.05, 0.1]) if table else 0.1), seed),
-            "resize": Resize(1 - (given or 0.5))
-            if table or given
-            else Resize(dice.choice([0.5, 2.0]), restore=False),
-        }
+        # All three are drawn whichever is wanted: one draw fewer would change the images that a seed gives.
+        blur = Blur(given or (dice.choice([0.5, 1.0, 1.5]) if table else None))
+        noise = Noise(given or (dice.choice([0.05, 0.1]) if table else 0.1), seed)
+        resize = Resize(1 - (given or 0.5)) if table or given else Resize(dice.choice([0.5, 2.0]), False)
+        edits: dict[str, Blur | Noise | Resize] = {"blur": blur, "noise": noise, "resize": resize}
         return replace(item, image=item.image and replace(item.image, edits=(*item.image.edits, edits[name])))

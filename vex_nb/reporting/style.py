@@ -4,19 +4,21 @@
 
 # %% auto #0
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PINK', 'SKY', 'GREY', 'PALETTE', 'MARKERS', 'colour', 'markers', 'canvas',
-           'footnote', 'signed', 'label_points']
+           'footnote', 'signed']
 
-# %% ../../nbs/lib/reporting/style.ipynb #deda749f
+# %% ../../nbs/lib/reporting/style.ipynb #a77178bd
 import io
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
-from ..core import seeded
+from ..base.hashing import seeded
 
-# Okabe and Ito's palette, then Paul Tol's muted one. Both were designed for colour-blind readers.
+# %% ../../nbs/lib/reporting/style.ipynb #3f5c0a08
 BLUE = "#0072B2"
 ORANGE = "#E69F00"
 GREEN = "#009E73"
@@ -26,58 +28,54 @@ SKY = "#56B4E9"
 GREY = "#777777"
 PALETTE = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#332288", "#999933", "#882255", "#44AA99", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p")
+
+# %% ../../nbs/lib/reporting/style.ipynb #7d895a3e
 _FAMILIES = {
-    "gpt-oss": GREEN,
-    "gpt-": RED,
-    "qwen": BLUE,
-    "llama": ORANGE,
-    "deepseek": PINK,
-    "kimi": SKY,
-    "always-": GREY,
-}
-_FAMILIES |= {
-    "phi": GREEN,
-    "llava": RED,
-    "vicuna": RED,
-    "mistral": SKY,
-    "pixtral": SKY,
-    "intern": "#332288",
-    "glm": "#999933",
-}
-_FAMILIES |= {
-    "smolvlm": "#882255",
-    "smol": "#44AA99",
-    "bart": "#332288",
-    "claude": "#882255",
-    "gemma": "#999933",
+    BLUE: "qwen",
+    ORANGE: "llama",
+    GREEN: "gpt-oss phi",
+    RED: "gpt- llava vicuna",
+    PINK: "deepseek",
+    SKY: "kimi mistral pixtral",
+    GREY: "always-",
+    "#332288": "intern bart",
+    "#999933": "glm gemma",
+    "#882255": "smolvlm claude",
+    "#44AA99": "smol",
 }
 
-# %% ../../nbs/lib/reporting/style.ipynb #953591eb
+
 def colour(model: str) -> str:
     """The model's colour, the same in every plot."""
     name = re.split(r" [\[(]|\n", model.lower())[0].rpartition(":")[2]
-    found = [
-        (name.index(family), rank, c) for rank, (family, c) in enumerate(_FAMILIES.items()) if family in name
-    ]
-    return min(found)[2] if found else seeded(name.split("-")[0]).choice(PALETTE)
+    known = {family: shade for shade, families in _FAMILIES.items() for family in families.split()}
+    found = re.search("|".join(sorted(known, key=len, reverse=True)), name)
+    return known[found[0]] if found else seeded(name.split("-")[0]).choice(PALETTE)
 
-
+# %% ../../nbs/lib/reporting/style.ipynb #54969bd3
 def markers(models: Iterable[str]) -> dict[str, str]:
     """Markers that differ among models of one colour."""
-    seen: dict[str, int] = {}
-    chosen = {}
-    for model in dict.fromkeys(models):
-        seen[colour(model)] = seen.get(colour(model), -1) + 1
-        chosen[model] = MARKERS[seen[colour(model)] % len(MARKERS)]
-    return chosen
+    shapes: dict[str, Iterator[str]] = defaultdict(lambda: cycle(MARKERS))
+    return {model: next(shapes[colour(model)]) for model in dict.fromkeys(models)}
 
-# %% ../../nbs/lib/reporting/style.ipynb #005c5c2f
+# %% ../../nbs/lib/reporting/style.ipynb #a5ecf509
+# Fonts for scripts that DejaVu lacks, used if they are installed.
+_WIDE = re.compile("Noto Sans (CJK|Devanagari|Thai|Bengali)|Arial Unicode|Microsoft YaHei$|Nirmala UI$")
+_HOUSE_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
 @contextmanager
 def canvas(
     width: float, height: float, rows: int = 1, columns: int = 1, **options: Any
 ) -> Iterator[tuple[Any, Any]]:
     """A figure in the house style and a flat array of its axes."""
-    import matplotlib
+    import matplotlib.font_manager
     import seaborn
     from matplotlib.figure import Figure
 
@@ -87,54 +85,20 @@ def canvas(
             return buffer.getvalue()
 
     settings = {**seaborn.axes_style("whitegrid"), **seaborn.plotting_context("paper", font_scale=1.05)}
-    settings |= {
-        "text.parse_math": False,
-        "font.family": "DejaVu Sans",
-        "grid.color": "#e8e8e8",
-        "legend.frameon": False,
-    }
-    settings |= {"axes.spines.top": False, "axes.spines.right": False}
-    with matplotlib.rc_context(settings):
+    others = sorted(
+        {font.name for font in matplotlib.font_manager.fontManager.ttflist if _WIDE.match(font.name)}
+    )
+    with matplotlib.rc_context(settings | _HOUSE_STYLE | {"font.family": ["DejaVu Sans", *others]}):
         figure = Shown(figsize=(width, height), layout="constrained")
         yield figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 
-
+# %% ../../nbs/lib/reporting/style.ipynb #cf828741
 def footnote(figure: Any, text: str) -> None:
     """Say under a figure where its numbers come from."""
     lines = textwrap.fill(text, int(figure.get_figwidth() * 18))
     figure.supxlabel(lines, x=0.005, ha="left", fontsize=7, color="#555555", parse_math=False)
 
-
+# %% ../../nbs/lib/reporting/style.ipynb #1c249224
 def signed(offset: object) -> str:
     """An offset as people write it: -3, 0, +3."""
     return f"{int(str(offset)):+}".replace("+0", "0")
-
-# %% ../../nbs/lib/reporting/style.ipynb #66f91db8
-def label_points(ax: Any, xs: Iterable[float], ys: Iterable[float], labels: Iterable[str]) -> None:
-    """Label points so that no label covers another, a point or a line. Call it when the axes are otherwise finished."""
-    from matplotlib.transforms import Bbox
-
-    ax.figure.draw_without_rendering()
-    points = list(zip(xs, ys, strict=True))
-    taken = [Bbox.from_bounds(x - 5, y - 5, 10, 10) for x, y in ax.transData.transform(points)]
-    for line in ax.lines:
-        path = ax.transData.transform_path(line.get_path()).interpolated(60)
-        taken += [Bbox.from_bounds(x - 1, y - 1, 2, 2) for x, y in path.vertices]
-    turns = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
-    for point, label in sorted(zip(points, labels, strict=True), key=lambda pair: -pair[0][1]):
-        text = ax.annotate(label, point, (0, 0), textcoords="offset points", fontsize=7.5, in_layout=False)
-        for reach, (dx, dy) in ((reach, turn) for reach in (6, 14, 24, 36, 52, 70) for turn in turns):
-            text.set(
-                position=(dx * reach, dy * reach),
-                ha=("center", "left", "right")[dx],
-                va=("center", "bottom", "top")[dy],
-            )
-            box = text.get_window_extent().padded(3, 0.5)
-            if not box.count_overlaps(taken) and ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max):
-                break
-        taken.append(box)
-        if reach > 6:
-            line = {"arrowstyle": "-", "color": "#999999", "lw": 0.5, "shrinkA": 0, "shrinkB": 3}
-            ax.annotate(
-                "", point, text.get_position(), textcoords="offset points", arrowprops=line, in_layout=False
-            )

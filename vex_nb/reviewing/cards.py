@@ -6,7 +6,7 @@
 __all__ = ['DECISIONS', 'SCALE', 'Card', 'question_of', 'caption', 'by_id', 'card_key', 'data_cards', 'rationales',
            'rationale_cards', 'stratified']
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #7364607c
+# %% ../../nbs/lib/reviewing/cards.ipynb #cceb69cb
 import math
 import os
 import re
@@ -19,21 +19,22 @@ from typing import Any
 
 import pandas as pd
 
-from ..core import VexError, digest
-from ..files import replacing
-from ..images import Picture
-from ..items import ARTICLE_LABELS, CLAIM_LABELS, Dataset, Item
+from ..base.errors import VexError
+from ..base.files import replacing
+from ..base.hashing import digest
+from ..base.images import Picture
+from ..base.items import Dataset, Item
+from ..benchmarks.claims import CLAIM_LABELS
+from ..benchmarks.vldbench import ARTICLE_LABELS
+from ..generation.thinking import visible
 from ..metrics.slices import slices_of
-from ..parsing import visible
-from ..runs import Run
+from ..running.runs import Run
 
+# %% ../../nbs/lib/reviewing/cards.ipynb #7a81fd0a
 DECISIONS = ("keep", "reject", "unsafe")
 SCALE = ("1", "2", "3", "4", "5")
-_FAMILIES = (
-    r"(?:Claude|ChatGPT|GPT|Qwen|Llama|LLaVA|DeepSeek|Mistral|Gemini|Gemma|Kimi|SmolLM|SmolVLM)(?:-?\d\w*)?"
-)
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #a0cbae11
+
 @dataclass(frozen=True)
 class Card:
     """`questions` lists each question's choices; a question without choices takes free text."""
@@ -54,14 +55,16 @@ class Card:
     def picture(self, folder: Path) -> Picture | None:
         return Picture(os.path.normpath(folder / self.image[0]), *self.image[1:]) if self.image else None
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #4235895f
 def question_of(gold: str, offset: int | None = None) -> str:
     """The name of the question about one gold label."""
     if gold != "inf":
         return gold if gold == "cls" else f"{gold}_label"
-    return f"inf_{'minus_' if (offset or 0) < 0 else 'plus_' if offset else ''}{abs(offset or 0)}"
+    if not offset:
+        return "inf_0"
+    return f"inf_{'minus' if offset < 0 else 'plus'}_{abs(offset)}"
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #993dd1bb
 def caption(question: str) -> str:
     """A question in words."""
     if found := re.fullmatch(r"inf_(minus_|plus_)?(\d+)", question):
@@ -76,7 +79,7 @@ def caption(question: str) -> str:
         "clarity": "Is the rationale clear? (1 not at all, 5 fully)",
     }.get(question, question.capitalize())
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #c77a7fd6
+# %% ../../nbs/lib/reviewing/cards.ipynb #39944db9
 def by_id(data: Dataset) -> dict[str, list[Item]]:
     """Each claim's slices from the earliest, or each article alone."""
     groups: dict[str, list[Item]] = {}
@@ -84,24 +87,27 @@ def by_id(data: Dataset) -> dict[str, list[Item]]:
         groups.setdefault(item.id, []).append(item)
     return {name: sorted(group, key=lambda item: item.offset or 0) for name, group in groups.items()}
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #3a26dd0f
 def _sections(slices: Sequence[Item]) -> dict[str, str]:
     if slices[0].offset is None:
         return {"Article": slices[0].text}
     sections, seen = {"Background": slices[0].context}, set[object]()
     for item in slices:
         new = sorted(set(item.evidence) - seen, key=lambda e: (e.published, e.title, e.source))
-        name = f"{'More evidence' if item is not slices[0] else 'Evidence'} up to T{f'{item.offset:+}' * bool(item.offset)}"
-        sections[name] = "\n".join(f"{e.published.date()}  {e.source}: {e.title}" for e in new) or "(none)"
+        day = f"T{item.offset:+}" if item.offset else "T"
+        name = f"Evidence up to {day}" if item is slices[0] else f"More evidence up to {day}"
+        sections[name] = (
+            "\n".join(f"{e.published and e.published.date()}  {e.source}: {e.title}" for e in new) or "(none)"
+        )
         seen.update(new)
     return sections
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #10813f6b
 def card_key(slices: Sequence[Item]) -> str:
     """The id of the card for a claim's slices, or for an article."""
     return digest(slices[0].id, slices[0].headline, slices[0].text, _sections(slices))[:16]
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #3f135896
 def _reference(image: Picture | None, folder: Path) -> list[Any] | None:
     if image is None:
         return None
@@ -111,7 +117,7 @@ def _reference(image: Picture | None, folder: Path) -> list[Any] | None:
         image = Picture(str(path))
     return [Path(os.path.relpath(image.path, folder)).as_posix(), image.column, image.row]
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #dc21f3b5
 def _strata(items: Sequence[Item]) -> list[str]:
     table = pd.DataFrame(
         {"item_id": i.id, "outlet": i.outlet, "categories": "".join(i.categories[:1])} for i in items
@@ -119,7 +125,7 @@ def _strata(items: Sequence[Item]) -> list[str]:
     masks = slices_of(table.assign(date=pd.to_datetime([item.date for item in items])))
     return ["; ".join(name for name, mask in masks.items() if mask.iat[n]) for n in range(len(items))]
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #6c76ea59
 def data_cards(data: Dataset, folder: Path) -> Iterator[Card]:
     """A card for each claim or article. Its present labels are the suggestions."""
     groups, claims = list(by_id(data).values()), data.kind == "livefact"
@@ -127,10 +133,8 @@ def data_cards(data: Dataset, folder: Path) -> Iterator[Card]:
     strata = [item.labels.get("cls", "") for item in firsts] if claims else _strata(firsts) if firsts else []
     for slices, item, stratum in zip(groups, firsts, strata, strict=True):
         labels = {question_of(gold, s.offset): label for s in slices for gold, label in s.labels.items()}
-        questions = {
-            "decision": DECISIONS,
-            **dict.fromkeys(labels, CLAIM_LABELS if claims else ARTICLE_LABELS),
-        }
+        choices = CLAIM_LABELS if claims else ARTICLE_LABELS
+        questions = {"decision": DECISIONS, **dict.fromkeys(labels, choices)}
         yield Card(
             card_key(slices),
             "claim" if claims else "article",
@@ -145,7 +149,21 @@ def data_cards(data: Dataset, folder: Path) -> Iterator[Card]:
             _reference(item.image, folder),
         )
 
-# %% ../../nbs/lib/reviewing/cards.ipynb #e3a91b20
+# %% ../../nbs/lib/reviewing/cards.ipynb #c22f58ae
+_FAMILIES = (
+    r"(?:Claude|ChatGPT|GPT|Qwen|Llama|LLaVA|DeepSeek|Mistral|Gemini|Gemma|Kimi|SmolLM|SmolVLM)(?:-?\d\w*)?"
+)
+
+
+def _masked(reply: str, item: Item, names: Iterable[str]) -> str:
+    own = [
+        re.escape(name) for name in names if len(name) > 3 and not name.isalpha()
+    ]  # an alias can be "local"
+    pattern = rf"(?i)(?<!\w)(?:{'|'.join([*own, _FAMILIES])})(?!\w)"
+    news = f"{item.headline} {item.text}".lower()
+    return re.sub(pattern, lambda found: found[0] if found[0].lower() in news else "[model]", reply)
+
+# %% ../../nbs/lib/reviewing/cards.ipynb #51f98644
 def rationales(run: Run, limit: int | None = None) -> Iterator[tuple[str, Item, str]]:
     """A key, the item and the reply without its thinking, for up to `limit` of the run's items."""
     rows, items = run.predictions, {(item.id, item.offset): item for item in run.data}
@@ -154,21 +172,13 @@ def rationales(run: Run, limit: int | None = None) -> Iterator[tuple[str, Item, 
     if limit is not None and limit < 1:
         raise VexError(f"The limit must be 1 or more, not {limit}.")
     names = (run.name.rpartition(":")[2], run.info["model"]["identity"].get("model", "").rpartition("/")[2])
-    own = [
-        re.escape(name) for name in names if len(name) > 3 and not name.isalpha()
-    ]  # an alias can be "local"
-    name = re.compile(rf"(?<!\w)(?:{'|'.join([*own, _FAMILIES])})(?!\w)", re.I)
-
-    def masked(reply: str, item: Item) -> str:
-        news = f"{item.headline} {item.text}".lower()  # may itself be about a model
-        return name.sub(lambda found: found[0] if found[0].lower() in news else "[model]", reply)
 
     for row in rows[rows["item_id"].isin(drawn) & (rows["status"] == "ok")].itertuples():
         item, reply = items[row.item_id, None if pd.isna(row.offset) else row.offset], visible(row.reply)
         if len(reply.split()) > 3:
-            yield digest(run.info["id"], item.id, item.offset)[:16], item, masked(reply, item)
+            yield digest(run.info["id"], item.id, item.offset)[:16], item, _masked(reply, item, names)
 
-
+# %% ../../nbs/lib/reviewing/cards.ipynb #6b0f2216
 def rationale_cards(
     run: Run, folder: Path, limit: int | None = None, unsure: Iterable[str] = ()
 ) -> Iterator[Card]:

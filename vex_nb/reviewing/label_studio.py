@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['to_label_studio', 'read_label_studio', 'from_label_studio']
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #d70d7da8
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #b885e12a
 import base64
 import json
 import re
@@ -17,16 +17,17 @@ from xml.etree import ElementTree as xml
 
 import pandas as pd
 
-from ..core import Notes, VexError
-from ..data.tables import Row, Source, as_text, read_rows
-from ..files import PathLike, write_json, write_text
+from ..base.errors import Notes, VexError
+from ..base.files import PathLike, write_json, write_text
+from ..data.formats import Source, as_text
+from ..data.reading import Row, read_rows
 from .cards import Card, caption, stratified
 from .store import Answer, Reviews, open_reviews
 
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #135ae4c6
 _PREFIX = "answer_"
-_IDS = ("card_id", "claim_id", "item_id", "unique_id")
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #f16920f5
+
 def _config(questions: Mapping[str, Sequence[str]], images: bool) -> str:
     view = xml.Element("View")
     xml.SubElement(view, "Text", name="title", value="$title")
@@ -45,11 +46,24 @@ def _config(questions: Mapping[str, Sequence[str]], images: bool) -> str:
     xml.indent(view)
     return xml.tostring(view, encoding="unicode") + "\n"
 
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #5e528b00
+def _prediction(suggested: Mapping[str, str]) -> dict[str, Any]:
+    result = [
+        {
+            "from_name": _PREFIX + question,
+            "to_name": "title",
+            "type": "choices",
+            "value": {"choices": [label]},
+        }
+        for question, label in suggested.items()
+    ]
+    return {"model_version": "suggestion", "result": result}
 
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #dccfeb04
 def _task(card: Card, folder: Path, blind: bool, images: bool) -> dict[str, Any]:
-    sections = dict(card.sections) | (
-        {} if blind else {f"Model on {q}": why for q, why in card.reasons.items()}
-    )
+    sections = dict(card.sections)
+    if not blind:
+        sections |= {f"Model on {question}": why for question, why in card.reasons.items()}
     body = "\n\n".join(f"{name}\n{text}" for name, text in sections.items())
     data = {
         "card_id": card.key,
@@ -58,24 +72,14 @@ def _task(card: Card, folder: Path, blind: bool, images: bool) -> dict[str, Any]
         "shown": "blind" if blind else "suggested",
     }
     if images:
-        picture = card.picture(folder)
-        data["image"] = (
-            f"data:image/png;base64,{base64.b64encode(picture.png(448)).decode()}" if picture else ""
-        )
-    result = [
-        {
-            "from_name": _PREFIX + question,
-            "to_name": "title",
-            "type": "choices",
-            "value": {"choices": [label]},
-        }
-        for question, label in card.suggested.items()
-    ]
-    return {"data": data} | (
-        {"predictions": [{"model_version": "suggestion", "result": result}]} if result and not blind else {}
-    )
+        data["image"] = ""
+        if picture := card.picture(folder):
+            data["image"] = f"data:image/png;base64,{base64.b64encode(picture.png(448)).decode()}"
+    if blind or not card.suggested:
+        return {"data": data}
+    return {"data": data, "predictions": [_prediction(card.suggested)]}
 
-
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #be7fb3ad
 def to_label_studio(
     reviews: Reviews | PathLike,
     folder: PathLike,
@@ -96,7 +100,7 @@ def to_label_studio(
     write_text(Path(folder, "config.xml"), _config(questions, images))
     return Path(folder)
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #ce112db0
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #cb952998
 def _value(cell: Any, row: Row) -> str:
     if isinstance(cell, str) and re.match(r'\s*(\[?\{\s*"(rating|choices|text)"|\[")', cell):
         try:
@@ -109,7 +113,7 @@ def _value(cell: Any, row: Row) -> str:
         return "; ".join(_value(part, row) for part in cell)
     return as_text(cell)
 
-
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #db9de3a5
 def _annotations(row: Row, notes: Notes) -> Iterator[tuple[Mapping[str, Any], Any, Mapping[str, Any], str]]:
     """The data, annotator, answers by control, and time of each annotation in a row."""
     if "annotations" not in row.cells:
@@ -121,12 +125,20 @@ def _annotations(row: Row, notes: Notes) -> Iterator[tuple[Mapping[str, Any], An
             if each.get("was_cancelled"):
                 notes.add("Skipped annotations that the annotator cancelled", row.where)
                 continue
-            answers = {
-                result["from_name"]: result["value"] for result in each["result"] if "from_name" in result
-            }
+            answers = {part["from_name"]: part["value"] for part in each["result"] if "from_name" in part}
             yield dict(row.cells["data"]), each.get("completed_by"), answers, as_text(each.get("updated_at"))
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise row.error(f"this is not a Label Studio task ({error!r}).") from error
+
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #1734e11d
+def _values(answers: Mapping[str, Any], questions: Sequence[str] | None, row: Row) -> dict[str, str]:
+    nested = "annotations" in row.cells
+    names = questions or [name for name in answers if nested or name.startswith(_PREFIX)]
+    values = {name: _value(answers.get(name, answers.get(name.lower())), row) for name in names}
+    return {name: value for name, value in values.items() if value}
+
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #2fb8c34e
+_IDS = ("card_id", "claim_id", "item_id", "unique_id")
 
 
 def read_label_studio(source: Source, questions: Sequence[str] | None = None) -> pd.DataFrame:
@@ -137,6 +149,7 @@ def read_label_studio(source: Source, questions: Sequence[str] | None = None) ->
     notes, latest = Notes(), dict[tuple[str, str], tuple[str, list[tuple[Any, ...]]]]()
     known: dict[str, list[str]] = {name: [] for name in ("annotator", "annotations", "id", "card_id")}
     for row in read_rows(source, known, [], notes, others=True):
+        row = Row(row.where, {**row.rest, **row.cells})
         if not {"annotations", "annotator"} & set(row.cells):
             raise row.error(
                 "no annotations or annotator here. Export from Label Studio as JSON, JSON-MIN or CSV."
@@ -144,21 +157,13 @@ def read_label_studio(source: Source, questions: Sequence[str] | None = None) ->
         for data, who, answers, updated in _annotations(row, notes):
             item = next((as_text(data[name]) for name in _IDS if as_text(data.get(name))), row.text("id"))
             rater = as_text(who.get("email") or who.get("id") if isinstance(who, dict) else who)
-            nested = "annotations" in row.cells
-            names = questions or [name for name in answers if nested or name.startswith(_PREFIX)]
-            values = {
-                name: value
-                for name in names
-                if (value := _value(answers.get(name, answers.get(name.lower())), row))
-            }
+            values = _values(answers, questions, row)
             if not values or not rater:
                 notes.add("Annotations without an answer, left out", row.where)
             elif updated >= latest.get((item, rater), ("",))[0]:
                 about = (as_text(data.get("shown")).lower() == "blind", updated, row.where)
-                latest[item, rater] = (
-                    updated,
-                    [(item, rater, q.removeprefix(_PREFIX), v, *about) for q, v in values.items()],
-                )
+                given = [(item, rater, q.removeprefix(_PREFIX), v, *about) for q, v in values.items()]
+                latest[item, rater] = updated, given
     notes.report()
     if not latest:
         raise VexError(
@@ -167,33 +172,31 @@ def read_label_studio(source: Source, questions: Sequence[str] | None = None) ->
     rows = [each for _, answers in latest.values() for each in answers]
     return pd.DataFrame(rows, columns=["item", "rater", "question", "label", "blind", "updated", "where"])
 
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #fddea244
+def _answer(key: str, rater: str, rows: pd.DataFrame, round: int) -> Answer:
+    given = dict(zip(rows["question"], rows["label"], strict=True))
+    note, blind = given.pop("note", ""), bool(rows["blind"].iloc[0])
+    values = {question: value if question == "claim" else value.lower() for question, value in given.items()}
+    done = values.get("decision", "keep") != "keep" or bool(set(values) - {"decision", "claim"})
+    answer = Answer(key, rater, values, round, blind, done, note)
+    updated = pd.to_datetime(rows["updated"].iloc[0], format="ISO8601", utc=True, errors="coerce")
+    return answer if pd.isna(updated) else replace(answer, time=updated.timestamp())
 
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #c90cf907
 def from_label_studio(reviews: Reviews | PathLike, source: Source, round: int = 1) -> int:
     """Add an export's answers to `reviews`: all of them, or none if one does not fit. Returns how many were new."""
     reviews, new, notes = open_reviews(reviews), [], Notes()
     for (key, rater), rows in read_label_studio(source).groupby(["item", "rater"], sort=False):
-        values = dict(zip(rows["question"], rows["label"], strict=True))
-        note, blind = values.pop("note", ""), bool(rows["blind"].iloc[0])
-        values = {
-            question: value if question == "claim" else value.lower() for question, value in values.items()
-        }
-        done = values.get("decision", "keep") != "keep" or bool(set(values) - {"decision", "claim"})
-        if not done:
+        answer = _answer(key, rater, rows, round)
+        if not answer.done:
             notes.add("Annotations without a label, kept as drafts that do not count", rows["where"].iloc[0])
-        answer = Answer(key, rater, values, round, blind, done, note)
-        if pd.notna(
-            updated := pd.to_datetime(rows["updated"].iloc[0], format="ISO8601", utc=True, errors="coerce")
-        ):
-            answer = replace(
-                answer, time=updated.timestamp()
-            )  # so that an older export never undoes a newer one
         try:
             reviews.check(answer)
         except VexError as error:
             raise VexError(f"{rows['where'].iloc[0]}: {error} Nothing was imported.") from None
-        card, before = reviews.cards[key], reviews.answer(key, rater, round, blind)
-        defaults = {"decision": "keep", "claim": card.title}
-        answer = replace(answer, values={q: v for q, v in defaults.items() if q in card.questions} | values)
+        card, before = reviews.cards[key], reviews.answer(key, rater, round, answer.blind)
+        defaults = {q: v for q, v in (("decision", "keep"), ("claim", card.title)) if q in card.questions}
+        answer = replace(answer, values={**defaults, **answer.values})
         if before is None or (before.time <= answer.time and replace(before, time=answer.time) != answer):
             new.append(answer)
     notes.report()

@@ -5,31 +5,35 @@
 # %% auto #0
 __all__ = ['REJECTED', 'Reviewed', 'apply_reviews', 'review_agreement']
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #ecfd3a56
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #a994aef5
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from ..core import VexError, unknown
-from ..files import PathLike
-from ..items import Dataset
-from ..metrics.agreement import agreement
+from ..base.errors import VexError, unknown
+from ..base.files import PathLike
+from ..base.items import Dataset
+from .agreement import agreement
 from .cards import SCALE, by_id, card_key, question_of
 from .store import Reviews, consensus, open_reviews
 
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #d2f6524f
 REJECTED = {"reject": "rejected by reviewers", "unsafe": "flagged as unsafe"}
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #6e0e776a
-@dataclass(frozen=True)
-class Reviewed:
-    """`labels` has a row for each label with who gave it, and `dropped` the reason for each id that was left out."""
 
-    data: Dataset
-    labels: pd.DataFrame
-    dropped: dict[str, str]
+def _held_back(state: str, values: Mapping[str, str], seen_by: int, reviewers: int) -> str:
+    """Why an item stays out, or nothing."""
+    if state == "disputed":
+        return "waiting for adjudication"
+    if values.get("decision") in REJECTED:
+        return REJECTED[values["decision"]]
+    if seen_by < reviewers:
+        return f"waiting for {reviewers} {'reviewers' if reviewers > 1 else 'reviewer'}"
+    return ""
 
-
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #4670a896
 def _who(labels: pd.DataFrame, before: str) -> str:
     by_people = (labels["by"] == "person").groupby(labels["item_id"]).all()
     if not (labels["by"] == "person").any():
@@ -38,7 +42,16 @@ def _who(labels: pd.DataFrame, before: str) -> str:
         return f"reviewed by people, starting from: {before}"
     return f"{by_people.sum():,} of {len(by_people):,} reviewed by people; the rest {before}"
 
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #f29af7d2
+@dataclass(frozen=True)
+class Reviewed:
+    """`labels` has a row for each label with who gave it, and `dropped` the reason for each id that was left out."""
 
+    data: Dataset
+    labels: pd.DataFrame
+    dropped: dict[str, str]
+
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #84a42a0c
 def apply_reviews(data: Dataset, reviews: Reviews | PathLike, reviewers: int = 0) -> Reviewed:
     """`data` with people's corrections, and only the items that at least `reviewers` people have seen."""
     items, rows, dropped = [], [], {}
@@ -47,13 +60,8 @@ def apply_reviews(data: Dataset, reviews: Reviews | PathLike, reviewers: int = 0
         key = card_key(slices)
         state, values = reviews.outcome(key) if key in reviews.cards else ("open", {})
         answers = reviews.answers(key)
-        if state == "disputed":
-            dropped[item_id] = "waiting for adjudication"
-        elif values.get("decision") in REJECTED:
-            dropped[item_id] = REJECTED[values["decision"]]
-        elif len(answers) < reviewers:
-            dropped[item_id] = f"waiting for {reviewers} reviewer{'s' * (reviewers > 1)}"
-        if item_id in dropped:
+        if reason := _held_back(state, values, len(answers), reviewers):
+            dropped[item_id] = reason
             continue
         first = slices[0].meta.get("models", {})  # question -> the model that answered it
         for item in slices:
@@ -63,17 +71,15 @@ def apply_reviews(data: Dataset, reviews: Reviews | PathLike, reviewers: int = 0
                 labels[gold] = values.get(question, label)
                 by = "person" if question in values else "model" if first else "as given"
                 people = sum(question in answer.counted for answer in answers)
-                rows.append(
-                    (item_id, question, labels[gold], by, people, state, label, first.get(question, ""))
-                )
+                first_by = first.get(question, "")
+                rows.append((item_id, question, labels[gold], by, people, state, label, first_by))
             items.append(replace(item, labels=labels, text=values.get("claim", item.text)))
     names = ["item_id", "question", "label", "by", "people", "review", "first_label", "first_by"]
     table = pd.DataFrame(rows, columns=names).drop_duplicates(["item_id", "question"], ignore_index=True)
-    return Reviewed(
-        replace(data, items=tuple(items), labelled_by=_who(table, data.labelled_by)), table, dropped
-    )
+    corrected = replace(data, items=tuple(items), labelled_by=_who(table, data.labelled_by))
+    return Reviewed(corrected, table, dropped)
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #1e7294d3
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #669f6814
 def _two_sides(reviews: Reviews, between: str) -> pd.DataFrame:
     rows = []
     for key, card in reviews.refresh().cards.items():
@@ -84,7 +90,7 @@ def _two_sides(reviews: Reviews, between: str) -> pd.DataFrame:
         rows += [(key, q, side, labels.get(q)) for q in card.suggested for side, labels in enumerate(sides)]
     return pd.DataFrame(rows, columns=["item", "question", "rater", "label"]).dropna()
 
-
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #a336fc9d
 def review_agreement(
     reviews: Reviews | PathLike, between: str = "reviewers", round: int | None = None
 ) -> pd.DataFrame:

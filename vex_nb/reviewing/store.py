@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REVIEW_FORMAT', 'ADJUDICATION', 'Answer', 'consensus', 'Reviews', 'open_reviews']
 
-# %% ../../nbs/lib/reviewing/store.ipynb #f4ad2a91
+# %% ../../nbs/lib/reviewing/store.ipynb #d97088aa
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,17 +14,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..core import VexError, digest, log, unknown
-from ..files import PathLike, write_csv
-from ..items import Dataset
-from ..journal import Journal
+from ..base.errors import VexError, log, unknown
+from ..base.files import PathLike, write_csv
+from ..base.hashing import digest
+from ..base.items import Dataset
+from ..base.journal import Journal
 from .cards import Card, data_cards, rationale_cards
-from ..runs import RunsLike, as_runs
+from ..running.runs import RunsLike, as_runs
 
+# %% ../../nbs/lib/reviewing/store.ipynb #4a94289c
 REVIEW_FORMAT = 1
 ADJUDICATION = 0  # in the place of a round
 
-# %% ../../nbs/lib/reviewing/store.ipynb #a2a67de4
+
 @dataclass(frozen=True)
 class Answer:
     """One person's answers to one card."""
@@ -45,7 +47,7 @@ class Answer:
         decision = self.values.get("decision", "keep")
         return dict(self.values) if decision == "keep" else {"decision": decision}
 
-
+# %% ../../nbs/lib/reviewing/store.ipynb #111d4091
 def consensus(answers: Sequence[Answer]) -> dict[str, str | None]:
     """For each question, the answer that all who answered it gave, else None."""
     given: dict[str, set[str]] = defaultdict(set)
@@ -56,7 +58,21 @@ def consensus(answers: Sequence[Answer]) -> dict[str, str | None]:
         given["decision"] = {"unsafe"}
     return {question: min(values) if len(values) == 1 else None for question, values in given.items()}
 
-# %% ../../nbs/lib/reviewing/store.ipynb #7275dcae
+# %% ../../nbs/lib/reviewing/store.ipynb #538905af
+def _latest(answers: Iterable[Answer]) -> list[Answer]:
+    ordered = sorted(answers, key=lambda a: (a.values.get("decision") == "unsafe", a.round, a.time))
+    latest = {answer.reviewer.casefold(): answer for answer in ordered}
+    return [latest[name] for name in sorted(latest)]
+
+# %% ../../nbs/lib/reviewing/store.ipynb #2d8af706
+def _check_values(values: Mapping[str, str], questions: Mapping[str, Sequence[str]]) -> None:
+    for question, value in values.items():
+        if question not in questions:
+            raise unknown("question", question, questions)
+        if not value.strip() or (questions[question] and value not in questions[question]):
+            raise unknown(f"answer to {question}", value, questions[question] or ["any text"])
+
+# %% ../../nbs/lib/reviewing/store.ipynb #4d61b39f
 class Reviews:
     """The review in `folder`. `offer` adds cards to it."""
 
@@ -66,9 +82,8 @@ class Reviews:
             self.folder /= "review"  # of a build or a judgement
         self.cards: dict[str, Card] = {}
         self._answers: dict[str, dict[tuple[str, int, bool], Answer]] = defaultdict(dict)
-        self._cards, self._clicks = (
-            Journal(self.folder / name, REVIEW_FORMAT) for name in ("cards", "answers")
-        )
+        self._cards = Journal(self.folder / "cards", REVIEW_FORMAT)
+        self._clicks = Journal(self.folder / "answers", REVIEW_FORMAT)
         self.refresh()
 
     def refresh(self) -> "Reviews":
@@ -81,10 +96,7 @@ class Reviews:
         return self
 
     def offer(
-        self,
-        source: Dataset | RunsLike,
-        limit: int | None = None,
-        unsure: Iterable[str] = (),
+        self, source: Dataset | RunsLike, limit: int | None = None, unsure: Iterable[str] = ()
     ) -> "Reviews":
         """Add cards for the claims or articles of a data set, or for the rationales of up to `limit` items of each run."""
         if isinstance(source, Dataset):
@@ -107,12 +119,7 @@ class Reviews:
             raise VexError(f"{self.folder} has no card {answer.key!r}.")
         if not answer.reviewer.strip():
             raise VexError("An answer needs the reviewer's name.")
-        questions = self.cards[answer.key].questions
-        for question, value in answer.values.items():
-            if question not in questions:
-                raise unknown("question", question, questions)
-            if not value.strip() or (questions[question] and value not in questions[question]):
-                raise unknown(f"answer to {question}", value, questions[question] or ["any text"])
+        _check_values(answer.values, self.cards[answer.key].questions)
 
     def save(self, *answers: Answer) -> None:
         """Store answers at once."""
@@ -133,12 +140,7 @@ class Reviews:
     def answers(self, key: str, round: int | None = None, blind: bool | None = None) -> list[Answer]:
         """Each reviewer's finished answer to a card: the latest, or that of one round. A flag outlasts later passes."""
         found = (a for a in self._answers[key].values() if a.done and a.round != ADJUDICATION)
-        wanted = (a for a in found if round in (None, a.round) and blind in (None, a.blind))
-        latest = {
-            a.reviewer.casefold(): a
-            for a in sorted(wanted, key=lambda a: (a.values.get("decision") == "unsafe", a.round, a.time))
-        }
-        return [latest[name] for name in sorted(latest)]
+        return _latest(a for a in found if round in (None, a.round) and blind in (None, a.blind))
 
     def basis(self, key: str) -> str:
         """A hash of the reviewers' present answers to a card."""
@@ -189,7 +191,7 @@ class Reviews:
         names = ", ".join(f"{name} ({n:,})" for name, n in people.items()) or "none yet"
         return f"{len(self.cards):,} cards: {counts}. Reviewers: {names}."
 
-
+# %% ../../nbs/lib/reviewing/store.ipynb #b04d5d07
 def open_reviews(reviews: Reviews | PathLike) -> Reviews:
     """The present state of a review that has cards."""
     found = reviews.refresh() if isinstance(reviews, Reviews) else Reviews(reviews)

@@ -5,44 +5,99 @@
 # %% auto #0
 __all__ = ['DOUBLE_CLICK', 'card_html', 'Sitting', 'review']
 
-# %% ../../nbs/lib/reviewing/widget.ipynb #aa02f84b
+# %% ../../nbs/lib/reviewing/widget.ipynb #f9fdb19a
 import base64
 import time
-from collections.abc import Callable
-from html import escape
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core import VexError, digest
-from ..files import PathLike
-from ..images import BadImage
+from ..base.display import block
+from ..base.errors import VexError
+from ..base.files import PathLike
+from ..base.hashing import digest
+from ..base.images import BadImage
 from .cards import Card, caption, stratified
 from .store import ADJUDICATION, Answer, Reviews, consensus, open_reviews
 
-DOUBLE_CLICK = 0.4  # seconds in which a second click is not taken as a decision on the next card
+# %% ../../nbs/lib/reviewing/widget.ipynb #8d7d3ecf
+def _html(template: str, **values: Any) -> str:
+    return block(f'<div style="line-height:1.5">{template}</div>', **values)
 
-# %% ../../nbs/lib/reviewing/widget.ipynb #3b479c62
-def _plain(body: str) -> str:
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.5">{body}</div>'
+# %% ../../nbs/lib/reviewing/widget.ipynb #e0c7c2de
+_CARD = """\
+<h3 style="margin:0 0 8px">{{ card.title }}</h3>
+{% if image %}<img alt="The lead image" style="max-height:260px" src="data:image/png;base64,{{ image }}">{% endif %}
+{% if problem %}<p>{{ problem }}</p>{% endif %}
+{% for name, text in card.sections.items() %}
+<div style="margin-top:8px"><b>{{ name }}</b></div>
+<div style="white-space:pre-wrap">{{ text }}</div>
+{% endfor %}"""
 
 
 def card_html(card: Card, folder: Path) -> str:
     """The card's content, without any suggestion."""
-    parts = [f'<h3 style="margin:0 0 8px">{escape(card.title)}</h3>']
+    image = problem = ""
     try:
         if picture := card.picture(folder):
-            data = base64.b64encode(picture.png(420)).decode()
-            parts.append(
-                f'<img alt="The lead image" style="max-height:260px" src="data:image/png;base64,{data}">'
-            )
+            image = base64.b64encode(picture.png(420)).decode()
     except BadImage as error:
-        parts.append(f"<p>{escape(str(error))}</p>")
-    for name, text in card.sections.items():
-        parts.append(f'<div style="margin-top:8px"><b>{escape(name)}</b></div>')
-        parts.append(f'<div style="white-space:pre-wrap">{escape(text)}</div>')
-    return _plain("".join(parts))
+        problem = str(error)
+    return _html(_CARD, card=card, image=image, problem=problem)
 
-# %% ../../nbs/lib/reviewing/widget.ipynb #0222c12a
+# %% ../../nbs/lib/reviewing/widget.ipynb #d754a4c6
+def _control(question: str, choices: Sequence[str]) -> Any:
+    import ipywidgets as w
+
+    if choices:
+        control = w.ToggleButtons(options=choices, style={"button_width": f"{385 // len(choices) - 4}px"})
+    else:
+        control = w.Textarea(rows=3 if question == "claim" else 1, layout={"width": "385px"})
+    control.add_class(f"vex-{question}")
+    return control
+
+# %% ../../nbs/lib/reviewing/widget.ipynb #2ac96992
+_HINT = """\
+<b>{{ caption }}</b>
+{% for line in lines %}<div style="opacity:.75;font-size:90%">{{ line }}</div>{% endfor %}"""
+
+
+def _hint(card: Card, question: str, blind: bool, others: Sequence[Answer]) -> str:
+    lines = []
+    if question in card.suggested and not blind:
+        lines.append(f"Suggested: {card.suggested[question]}. {card.reasons.get(question, '')}")
+    if consensus(others).get(question) is None:
+        for other in others:
+            said = {**other.counted, "note": f"{other.values.get('decision', '')}. {other.note}"}
+            if question in said:
+                lines.append(f"{other.reviewer}: {said[question]}")
+    return _html(_HINT, caption=caption(question), lines=lines)
+
+# %% ../../nbs/lib/reviewing/widget.ipynb #1c5891f5
+def _prefilled(
+    card: Card, blind: bool, others: Sequence[Answer], mine: Answer | None
+) -> dict[str, str | None]:
+    values: dict[str, str | None] = {"claim": card.title}
+    if not blind:
+        values |= card.suggested
+    values |= {
+        question: value for question, value in consensus(others).items() if value or question != "claim"
+    }
+    if mine:
+        values |= {**mine.values, "note": mine.note}
+    return values
+
+# %% ../../nbs/lib/reviewing/widget.ipynb #148d65ad
+def _state(mine: Answer | None) -> str:
+    if mine is None:
+        return "Not reviewed yet."
+    words = {"keep": "confirmed", "reject": "rejected", "unsafe": "flagged as unsafe"}
+    return f"Saved: {words[mine.values.get('decision', 'keep')]}." if mine.done else "Saved: a draft."
+
+# %% ../../nbs/lib/reviewing/widget.ipynb #ea9c8c88
+DOUBLE_CLICK = 0.4  # seconds in which a second click is not taken as a decision on the next card
+
+
 class Sitting:
     """One reviewer's pass through some cards. `inputs` and `buttons` hold the widgets by name."""
 
@@ -63,11 +118,9 @@ class Sitting:
             "Next open": lambda: self.show(self._next_open(self.at + 1)),
         }
         styles = {"Confirm": "primary", "Flag unsafe": "danger"}
-        self.buttons = {
-            name: w.Button(description=name, button_style=styles.get(name, "")) for name in actions
-        }
+        self.buttons = {name: w.Button(description=name) for name in actions}
         for name, button in self.buttons.items():
-            button.layout.width = "125px"
+            button.button_style, button.layout.width = styles.get(name, ""), "125px"
             button.on_click(lambda _, act=actions[name]: self._guarded(act))
         self.bar, self.status, self.message = w.IntProgress(max=len(cards)), w.HTML(), w.HTML()
         self.place = w.BoundedIntText(1, min=1, max=len(cards), description="Card", layout={"width": "160px"})
@@ -97,24 +150,10 @@ class Sitting:
         import ipywidgets as w
 
         if question not in self.inputs:
-            width = {"button_width": f"{385 // max(len(choices), 1) - 4}px"}
-            text = {"rows": 3 if question == "claim" else 1, "layout": {"width": "385px"}}
-            made = w.ToggleButtons(options=choices, style=width) if choices else w.Textarea(**text)
-            made.add_class(f"vex-{question}")
+            made = _control(question, choices)
             made.observe(lambda _: None if self._loading else self._guarded(self._save), "value")
             self.inputs[question], self._hints[question] = made, w.HTML(layout={"margin": "6px 2px 0"})
         return self.inputs[question]
-
-    def _hint(self, card: Card, question: str) -> str:
-        lines = []
-        if question in card.suggested and not self.blind:
-            lines.append(f"Suggested: {card.suggested[question]}. {card.reasons.get(question, '')}")
-        others = self.reviews.answers(card.key) if self.round == ADJUDICATION else []
-        for other in others if consensus(others).get(question) is None else ():
-            said = {**other.counted, "note": f"{other.values.get('decision', '')}. {other.note}"}
-            lines += [f"{other.reviewer}: {said[question]}"] if question in said else []
-        small = "".join(f'<div style="opacity:.75;font-size:90%">{escape(line)}</div>' for line in lines)
-        return _plain(f"<b>{escape(caption(question))}</b>{small}")
 
     def show(self, at: int) -> None:
         """Go to a card, counted from 0."""
@@ -123,16 +162,12 @@ class Sitting:
         self.at = min(max(at, 0), len(self.cards) - 1)
         card, self._loading = self.cards[self.at], True
         mine, self._basis = self._mine(card), self.reviews.basis(card.key)
-        values: dict[str, str | None] = {"claim": card.title, **({} if self.blind else card.suggested)}
-        if self.round == ADJUDICATION:
-            values |= {
-                q: v for q, v in consensus(self.reviews.answers(card.key)).items() if v or q != "claim"
-            }
-        values |= {**mine.values, "note": mine.note} if mine else {}
+        others = self.reviews.answers(card.key) if self.round == ADJUDICATION else []
+        values = _prefilled(card, self.blind, others, mine)
         self.asked = {q: choices for q, choices in card.questions.items() if q != "decision"} | {"note": ()}
         for question, choices in self.asked.items():
             self._input(question, choices).value = values.get(question) or (None if choices else "")
-            self._hints[question].value = self._hint(card, question)
+            self._hints[question].value = _hint(card, question, self.blind, others)
         self.form.children = [part[q] for q in self.asked for part in (self._hints, self.inputs)]
         old = self.body.children  # a new widget, so that the next card starts at its top
         scroll = {"max_height": "600px", "overflow": "auto", "width": "100%"}
@@ -148,19 +183,12 @@ class Sitting:
 
     def _report(self) -> None:
         self.bar.value = done = sum(map(self._done, self.cards))
-        role = (
-            "adjudicating" if self.round == ADJUDICATION else f"round {self.round}" + ", blind" * self.blind
-        )
-        end = " All done." * (done == len(self.cards))
-        self.status.value = _plain(
-            f"&emsp;{escape(self.reviewer)}, {role}: {done:,} of {len(self.cards):,} done.{end}"
-        )
-        mine = self._mine(self.cards[self.at])
-        words = {"keep": "confirmed", "reject": "rejected", "unsafe": "flagged as unsafe"}
-        state = (
-            words[mine.values.get("decision", "keep")] if mine and mine.done else "a draft" if mine else ""
-        )
-        self.message.value = f"Saved: {state}." if state else "Not reviewed yet."
+        role = f"round {self.round}, blind" if self.blind else f"round {self.round}"
+        role = "adjudicating" if self.round == ADJUDICATION else role
+        end = " All done." if done == len(self.cards) else ""
+        status = f"{self.reviewer}, {role}: {done:,} of {len(self.cards):,} done.{end}"
+        self.status.value = _html("&emsp;{{ status }}", status=status)
+        self.message.value = _state(self._mine(self.cards[self.at]))
 
     def _save(self, decision: str | None = None) -> None:
         """Store the form. Without a decision it is a draft, or an edit of what was decided before."""
@@ -175,9 +203,8 @@ class Sitting:
         values = {question: value for question, value in given.items() if value}
         values |= {"decision": decision} if decision and "decision" in card.questions else {}
         basis = self._basis if self.round == ADJUDICATION else ""
-        self.reviews.save(
-            Answer(card.key, self.reviewer, values, self.round, self.blind, bool(decision), note, basis)
-        )
+        answer = Answer(card.key, self.reviewer, values, self.round, self.blind, bool(decision), note, basis)
+        self.reviews.save(answer)
         self._report()
 
     def _decide(self, decision: str) -> None:
@@ -191,14 +218,13 @@ class Sitting:
         try:
             act()
         except VexError as error:
-            self.message.value = _plain(f'<b style="color:#D55E00">{escape(str(error))}</b>')
+            self.message.value = _html('<b style="color:#D55E00">{{ error }}</b>', error=error)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return self.widget._repr_mimebundle_(**options) | {
-            "text/plain": f"<Review of {len(self.cards):,} cards>"
-        }
+        text = f"<Review of {len(self.cards):,} cards>"
+        return self.widget._repr_mimebundle_(**options) | {"text/plain": text}
 
-
+# %% ../../nbs/lib/reviewing/widget.ipynb #3ac8a671
 def review(
     reviews: Reviews | PathLike,
     reviewer: str,
@@ -217,11 +243,9 @@ def review(
     reviews = open_reviews(reviews)
     if not reviewer.strip() or round < 1:
         raise VexError("Give the reviewer's name, and a round of 1 or more.")
-    cards = [
-        c
-        for c in reviews.cards.values()
-        if (c.unsure or not unsure) and (not adjudicate or reviews.contested(c.key))
-    ]
+    cards = [card for card in reviews.cards.values() if card.unsure or not unsure]
+    if adjudicate:
+        cards = [card for card in cards if reviews.contested(card.key)]
     if not cards:
         what = "none on which reviewers differ" if adjudicate else "none on which models were unsure"
         raise VexError(f"{reviews.folder} has cards, but {what}.")

@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = ['Example', 'examples_of', 'load_alpaca', 'demo_alpaca', 'contaminated_mix']
 
-# %% ../../nbs/lib/tuning/examples.ipynb #8c872a5c
+# %% ../../nbs/lib/tuning/examples.ipynb #5eaee57e
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..core import Notes, VexError, log, seeded
-from ..data.tables import Source, read_rows
+from ..base.errors import Notes, VexError, log
+from ..base.hashing import seeded
+from ..base.items import Dataset
+from ..data.formats import Source
+from ..data.reading import read_rows
 from ..generation.model import Request
-from ..items import Dataset
-from ..tasks import Task
+from ..generation.simple import written
+from ..methods.tasks import Task
 
-# %% ../../nbs/lib/tuning/examples.ipynb #093f57ae
+# %% ../../nbs/lib/tuning/examples.ipynb #ddc62033
 @dataclass(frozen=True)
 class Example:
     """A request and the reply to learn."""
@@ -31,9 +34,9 @@ def examples_of(data: Dataset, task: Task) -> list[Example]:
         log.warning(
             f"Left out {len(data) - len(usable):,} items of {data.name} without a {task.gold} label or an image."
         )
-    return [Example(task.request(item), f"[[{item.labels[task.gold].title()}]]") for item in usable]
+    return [Example(task.request(item), written(item.labels[task.gold])) for item in usable]
 
-
+# %% ../../nbs/lib/tuning/examples.ipynb #e4f6bdfc
 def _instruction(instruction: str, given: str, output: str) -> Example:
     prompt = f"{instruction}\n\n{given}".strip()
     return Example(Request(prompt, max_new_tokens=512, spare=(len(instruction), len(prompt))), output)
@@ -52,7 +55,7 @@ def load_alpaca(source: Source) -> list[Example]:
     notes.report()
     return examples
 
-
+# %% ../../nbs/lib/tuning/examples.ipynb #17721ebf
 def demo_alpaca(size: int) -> list[Example]:
     """Generated arithmetic exercises, which stand in when no Alpaca file is given."""
     pairs = [(seeded(n).randrange(100), n) for n in range(size)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'Learner', 'finetune']
 
-# %% ../../nbs/lib/tuning/training.ipynb #f960134e
+# %% ../../nbs/lib/tuning/training.ipynb #2f7e1ca3
 import math
 import re
 import time
@@ -16,45 +16,39 @@ from typing import Any
 
 import numpy as np
 
-from ..core import VexError, digest, need, seeded
-from ..files import PathLike, read_stored, replacing, write_json
+from ..base.errors import VexError, need
+from ..base.files import PathLike, read_stored, replacing, write_json
+from ..base.hashing import digest, seeded
+from ..base.options import check_limits, option
+from ..base.progress import Progress
 from ..generation.cache import request_key
-from ..generation.checkpoints import out_of_memory
-from ..generation.local import TRAINING_FORMAT, HFModel, on_device
+from ..generation.local.checkpoints import out_of_memory
+from ..generation.local.hf import TRAINING_FORMAT, HFModel, on_device
+from ..generation.simple import written
 from ..metrics.bootstrap import metrics_of
-from ..progress import Progress
 from .examples import Example
 
-# %% ../../nbs/lib/tuning/training.ipynb #093f57ae
+# %% ../../nbs/lib/tuning/training.ipynb #73e3b8dc
 @dataclass(frozen=True)
 class Training:
     """How to fine-tune. Every `check_every` steps, and at the end, the model is validated and a checkpoint written."""
 
-    rank: int = 8
-    alpha: int = 16
-    dropout: float = 0.05
-    learning_rate: float = 1e-4
-    batch_size: int = 4
-    epochs: int = 3
-    max_steps: int | None = None
-    micro_batch: int = 1
-    check_every: int = 50
-    gradient_checkpointing: bool = False
-    training_seed: int = 0
+    rank: int = option(8, "of the LoRA matrices", ge=1)
+    alpha: int = option(16, "LoRA's scale")
+    dropout: float = option(0.05, "in the adapters", ge=0, lt=1)
+    learning_rate: float = option(1e-4, "of Adam; gradients are clipped at 1", gt=0)
+    batch_size: int = option(4, "examples in a step; 32 for finetune", ge=1)
+    epochs: int = option(3, "passes over the examples", ge=1)
+    max_steps: int | None = option(None, "stop after so many steps", ge=1)
+    micro_batch: int = option(1, "examples at a time, which changes only the memory used", ge=1)
+    check_every: int = option(50, "steps between validations and checkpoints; 1,000 for finetune", ge=1)
+    gradient_checkpointing: bool = option(False, "trade time for memory")
+    training_seed: int = option(0, "of the order, the adapters' start and dropout")
 
     def __post_init__(self) -> None:
-        counts = (
-            self.rank,
-            self.batch_size,
-            self.epochs,
-            self.micro_batch,
-            self.check_every,
-            1 if self.max_steps is None else self.max_steps,
-        )
-        if min(counts) < 1 or self.learning_rate <= 0 or not 0 <= self.dropout < 1:
-            raise VexError(f"Counts must be 1 or more, the learning rate above 0 and dropout below 1: {self}")
+        check_limits(self)
 
-# %% ../../nbs/lib/tuning/training.ipynb #8fa8f1f0
+# %% ../../nbs/lib/tuning/training.ipynb #3a162122
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -86,7 +80,7 @@ class Learner:
     def log_probabilities(
         self, examples: Sequence[Example], answers: Sequence[Sequence[int]]
     ) -> tuple[Any, int]:
-        from vex_nb.generation.batching import answer_log_probabilities
+        from vex_nb.generation.local.padded import answer_log_probabilities
 
         requests = [example.request for example in examples]
         inputs = on_device(
@@ -115,7 +109,7 @@ class Learner:
 
     def macro_f1(self, examples: Sequence[Example]) -> float:
         self.network.eval()
-        choices = [f"[[{label.title()}]]" for label in examples[0].request.parts["labels"]]
+        choices = [written(label) for label in examples[0].request.parts["labels"]]
         counts = np.zeros((len(choices), len(choices) + 1))
         answers = [self.prompter.answer(choice) for choice in choices]
         with self.torch.no_grad():
@@ -130,7 +124,7 @@ class Learner:
             for name, x in self.peft.get_peft_model_state_dict(self.network).items()
         }
 
-# %% ../../nbs/lib/tuning/training.ipynb #489459eb
+# %% ../../nbs/lib/tuning/training.ipynb #1424b556
 def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
     """Claim the folder. Returns the record of this same training, if it has finished."""
     path = folder / "training.json"
@@ -146,7 +140,7 @@ def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, An
     write_json(path, record)
     return None
 
-
+# %% ../../nbs/lib/tuning/training.ipynb #00566be0
 def _loop(
     learner: Learner, examples: Sequence[Example], validation: Sequence[Example], path: Path
 ) -> dict[str, Any]:
@@ -180,7 +174,7 @@ def _loop(
         progress.show(step)
     return state
 
-
+# %% ../../nbs/lib/tuning/training.ipynb #0a32361d
 def finetune(
     model: HFModel,
     examples: Sequence[Example],

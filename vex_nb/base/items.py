@@ -19,7 +19,7 @@ from .hashing import digest
 from .images import Picture
 from .kinds import KINDS, kind_of
 
-# %% ../../nbs/lib/base/items.ipynb #6e681f41
+# %% ../../nbs/lib/base/items.ipynb #8a35d8bd
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """A document. `published` is in UTC, or None if unknown."""
@@ -31,11 +31,13 @@ class Evidence:
     body: str = field(default="", kw_only=True)
 
     def __str__(self) -> str:
-        words = ". ".join(
-            filter(None, [self.title.removesuffix(".") if self.body else self.title, self.body])
+        words = (
+            f"{self.title.removesuffix('.')}. {self.body}"
+            if self.title and self.body
+            else self.title or self.body
         )
-        day = self.published.date() if self.published else ""
-        return " ".join(f"{day} {self.source + ': ' if self.source else ''}{words}".split())
+        day = self.published.date().isoformat() if self.published else ""
+        return " ".join((f"{day} {self.source}: {words}" if self.source else f"{day} {words}").split())
 
 # %% ../../nbs/lib/base/items.ipynb #35539a0b
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ __all__ = ['STATUSES', 'Parser', 'Task', 'plain_request']
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any
 
 from ..base.errors import VexError
@@ -20,7 +21,7 @@ from ..data.evidence import in_time
 from ..generation.model import Reply, Request
 from ..generation.simple import written
 from .parsing import is_refusal, parse_verdict
-from .templates import FIELDS, TEXTS, columns_of, fields_of, fill, in_order, label_fields
+from .templates import FIELDS, TEXTS, columns_of, fields_of, fill, label_fields, shown_evidence
 
 # %% ../../nbs/lib/methods/tasks.ipynb #82a49648
 STATUSES = ("ok", "unparsed", "truncated", "refused", "error")
@@ -101,9 +102,10 @@ def plain_request(
         **layout,
     )
 
-# %% ../../nbs/lib/methods/tasks.ipynb #ba8233c7
-def _any_label(task: Task) -> str:
-    return "|".join(re.sub(r"\\([ -])", r"\1", re.escape(label)) for label in task.labels)
+# %% ../../nbs/lib/methods/tasks.ipynb #d519c697
+@lru_cache
+def _any_label(*labels: str) -> str:
+    return "|".join(re.sub(r"\\([ -])", r"\1", re.escape(label)) for label in labels)
 
 
 def _request(task: Task, item: Item, seed: int) -> Request:
@@ -118,11 +120,10 @@ def _request(task: Task, item: Item, seed: int) -> Request:
     outweighs = bool(item.evidence) and evidence[1] - evidence[0] > text[1] - text[0]
     claim = kind.layout == "claim" or (kind.layout is None and outweighs)
     common = ("labels", "definitions", *(FIELDS[len(TEXTS) :] if claim else ()))
-    opening = rf"(?i)\A\W*(?:verdict\W*|answer\W*)?\[\[(?:{_any_label(task)})\]\][.*]*\s+(?-i:[A-Z][a-z])"
-    premise = [
-        f"{entry.title} {entry.body}".strip() if entry.body else entry.title
-        for entry in in_order(item.evidence)
-    ]
+    opening = (
+        rf"(?i)\A\W*(?:verdict\W*|answer\W*)?\[\[(?:{_any_label(*task.labels)})\]\][.*]*\s+(?-i:[A-Z][a-z])"
+    )
+    premise = shown_evidence(tuple(item.evidence))[1]
     return plain_request(
         task,
         prompt,
@@ -136,13 +137,13 @@ def _request(task: Task, item: Item, seed: int) -> Request:
         | ({} if kind.layout == "article" else {"claim": item.text, "evidence": premise}),
     )
 
-# %% ../../nbs/lib/methods/tasks.ipynb #c217b77b
+# %% ../../nbs/lib/methods/tasks.ipynb #c900d36b
 def _read(task: Task, reply: Reply, prompt: str) -> tuple[str | None, bool, str]:
     if reply.finish in ("error", "refusal"):
         return None, False, "error" if reply.finish == "error" else "refused"
     text, cut = reply.text, reply.finish == "length"
     if cut:  # perhaps while going through the options, as in "2. Fake: this would need"
-        text = re.sub(rf"(?im)^\s*(?:\d[.)]|[-*•]) [*\[]*(?:{_any_label(task)})[*\]]*:.*", "", text)
+        text = re.sub(rf"(?im)^\s*(?:\d[.)]|[-*•]) [*\[]*(?:{_any_label(*task.labels)})[*\]]*:.*", "", text)
     verdict, strict = task.parser(text, task.labels, prompt)
     if verdict is None:
         return None, False, "refused" if is_refusal(reply.text) else "truncated" if cut else "unparsed"

@@ -80,7 +80,7 @@ def _constant(counts: Array, labels: Sequence[str], label: str) -> Array:
     constant[..., labels.index(label) if label in labels else -1] = counts[:1].sum(-1)
     return constant
 
-# %% ../../nbs/lib/metrics/scores.ipynb #4a13016b
+# %% ../../nbs/lib/metrics/scores.ipynb #1d18135e
 def _condition(rows: pd.DataFrame, scorer: Scorer, resampler: Resampler) -> Iterator[dict[str, Any]]:
     counts, sets = scorer.counts(rows, resampler), scorer.label_sets
     baselines = {
@@ -90,15 +90,22 @@ def _condition(rows: pd.DataFrame, scorer: Scorer, resampler: Resampler) -> Iter
         for label in dict.fromkeys(label for labels in sets.values() for label in labels)
     }
 
+    coded = rows[["offset", "seed"]].assign(
+        **{name: pd.factorize(rows[name])[0] for name in ("item_id", "event_id")}
+    )
+    coded, has = (
+        coded.assign(status=rows["status"].astype("category")),
+        rows[[f"gold_{g}" for g in sets]].notna(),
+    )
+
     @cache
     def tally(offset: int | None, gold: str | None) -> tuple[int, int, dict[str, int]]:
-        part = rows if offset is None else rows[rows["offset"] == offset]
-        part = part.dropna(subset=[f"gold_{each}" for each in ([gold] if gold else sets)], how="all")
-        return (
-            part.groupby("seed")["item_id"].nunique().max(),
-            part["event_id"].nunique(),
-            dict(part["status"].value_counts()),
-        )
+        kept = has[f"gold_{gold}"] if gold else has.any(axis=1)
+        part = coded[kept if offset is None else kept & (coded["offset"] == offset)]
+        sizes = [
+            len(np.unique(part["item_id"].to_numpy()[part["seed"] == seed])) for seed in part["seed"].unique()
+        ]
+        return max(sizes), part["event_id"].nunique(), part["status"].value_counts().to_dict()
 
     for (offset, gold, metric), values in scorer.measures(counts).items():
         n, events, statuses = tally(offset, gold)

@@ -10,6 +10,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ def _ranks(entries: pd.DataFrame) -> pd.Series:
     shown = entries["value"].astype(float).round(2).groupby([entries["section"], entries["quantity"]])
     return shown.rank(method="dense", ascending=False).where(shown.transform("count") > 1)
 
-# %% ../../nbs/lib/reporting/tables.ipynb #1e316b59
+# %% ../../nbs/lib/reporting/tables.ipynb #297567a5
 @dataclass(frozen=True)
 class Table:
     """Entries laid out with a line for each `row` and a column for each `quantity`."""
@@ -78,14 +79,19 @@ class Table:
 
     def lines(self) -> Iterator[tuple[str, str, list[tuple[str, int, str]]]]:
         """Each line's section, name and entries, as (text, rank or 0, note)."""
-        entries = self.cells.reset_index(drop=True)
+        return iter(self._lines)
+
+    @cached_property
+    def _lines(self) -> list[tuple[str, str, list[tuple[str, int, str]]]]:
+        entries, lines, quantities = self.cells.reset_index(drop=True), [], self.quantities
         entries = entries.reindex(columns=entries.columns.union(["value", "note"]))
         entries["place"] = _ranks(entries).where(entries["quantity"].isin(self.ranked)).fillna(0)
         entries["note"] = entries["note"].astype(object).fillna("")
         for section, part in entries.groupby("section", sort=False):
             for name, row in part.groupby("row", sort=False):
                 found = {e.quantity: (_text(e), int(e.place), e.note) for e in row.itertuples()}
-                yield section, name, [found.get(quantity, ("", 0, "")) for quantity in self.quantities]
+                lines.append((section, name, [found.get(quantity, ("", 0, "")) for quantity in quantities]))
+        return lines
 
     def _full_heads(self) -> list[str]:
         return [" ".join(_head(quantity)).strip() for quantity in self.quantities]

@@ -206,6 +206,13 @@ def growth():
     report("Ten times a release", "At most 10x", measured, max(ratios.values()) <= 10)
 
 
+def search():
+    found = apart("search", fresh())
+    measured = f"{found['megabytes']:,.0f} MiB, {found['seconds']:.0f} s to index, {found['milliseconds']:.0f} ms a search"
+    met = found["megabytes"] * 2**20 < 4e9 and found["milliseconds"] < 100
+    report("A million documents", "Within 4 GB; a search in milliseconds", measured, met)
+
+
 def importing():
     code = "import sys, vex_nb; print(*{'torch', 'transformers', 'openai', 'anthropic'} & set(sys.modules))"
     seconds, heavy = timed(lambda: subprocess.check_output([sys.executable, "-c", code], text=True).strip())
@@ -213,7 +220,8 @@ def importing():
 
 
 WORKS = {
-    work.__name__: work for work in (generate, scoring, api, intervals, again, memory, growth, importing)
+    work.__name__: work
+    for work in (generate, scoring, api, intervals, again, memory, growth, search, importing)
 }
 
 if __name__ == "__main__":

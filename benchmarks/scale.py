@@ -9,6 +9,7 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -66,6 +67,28 @@ def stand_in(prompt, image=None):
     return "[[Likely]] It is." if image else f"[[{LABELS[len(prompt) % 3]}]]"
 
 
+def search(count=1_000_000):
+    """Index dated documents of 30 words, whose frequencies follow Zipf's law, and time searches of 12."""
+    dice, start = np.random.default_rng(0), time.perf_counter()
+    words, odds = np.array([f"w{n}" for n in range(200_000)], object), 1 / np.arange(20, 200_020)
+
+    def texts(number, length):
+        for _ in range(0, number, 1000):
+            yield from map(" ".join, words[dice.choice(len(words), (1000, length), p=odds / odds.sum())])
+
+    first = datetime(2030, 1, 1, tzinfo=UTC)
+    corpus = vx.Corpus(
+        vx.Evidence(text, "Gazette", first + timedelta(minutes=n)) for n, text in enumerate(texts(count, 30))
+    )
+    corpus.search("w1")
+    seconds, times = time.perf_counter() - start, []
+    for query in texts(1000, 12):
+        start = time.perf_counter()
+        assert len(corpus.search(query, 5, until=date(2031, 1, 1))) == 5
+        times.append(1000 * (time.perf_counter() - start))
+    return {"seconds": seconds, "megabytes": peak_megabytes(), "milliseconds": np.median(times)}
+
+
 def peak_megabytes():
     status = Path("/proc/self/status")  # on Linux, ru_maxrss would include the parent's peak
     if status.exists():
@@ -75,6 +98,8 @@ def peak_megabytes():
 
 if __name__ == "__main__":
     work, folder = sys.argv[1], Path(sys.argv[2])
+    if work == "search":
+        sys.exit(print(json.dumps(search())))
     start = time.perf_counter()
     data = vx.load_vldbench(folder / "articles.parquet") if work == "articles" else vx.load_livefact(folder)
     task = "vldbench-multimodal" if work == "articles" else "livefact"

@@ -53,7 +53,10 @@ def test_the_core_names_no_benchmark_and_no_gold():
         prose = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         for node in ast.walk(tree) if name.split(".")[1] in CORE else ():
             word = "" if id(node) in prose else getattr(node, "id", getattr(node, "value", ""))
-            named = isinstance(word, str) and re.search(r"(?i)livefact|vldbench|fakeddit|^multimodal$", word)
+            named = isinstance(word, str) and re.search(
+                r"(?i)livefact|vldbench|fakeddit|liar|fever|averitec|verite|fakenewsnet|fakedes|^multimodal$",
+                word,
+            )
             assert not named and not (isinstance(node, ast.Constant) and word in ("cls", "inf")), (name, word)
 
 

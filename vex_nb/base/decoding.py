@@ -10,17 +10,17 @@ import math
 import re
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from .errors import VexError
 
-# %% ../../nbs/lib/base/decoding.ipynb #b9864ce0
+# %% ../../nbs/lib/base/decoding.ipynb #40ad7690
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff]{4}|[a-z][\x8a\x8c\x8e\x9f]|[\xc2-\xc5][\x80-\xbf]|\xe2\x80[\x80-\xbf]"
 )
 
 
 def _detected(raw: bytes, named: str | None) -> str:
+    from charset_normalizer import from_bytes
+
     usual = ["utf_8", "utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if 0 in raw[:20] else ["cp1252"])]
     found = from_bytes(raw, cp_isolation=usual, threshold=math.inf, preemptive_behaviour=False)
     best, is_utf8 = found.best(), any(match.encoding == "utf_8" for match in found)

@@ -11,12 +11,13 @@ from functools import cache
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
-# %% ../../nbs/lib/base/display.ipynb #7b1eaef2
+# %% ../../nbs/lib/base/display.ipynb #34880ecb
 @cache
-def _compiled(template: str) -> Template:
+def _compiled(template: str) -> Any:
+    from jinja2 import Environment, StrictUndefined
+
     return Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(template)
 
 

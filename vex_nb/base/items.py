@@ -66,7 +66,7 @@ def _hash(item: Item, with_meta: bool) -> str:
     own = digest(i.id, i.offset, i.event, i.text, dict(i.labels), i.context, i.headline, i.caption)
     return own + digest(evidence) + (digest(bodies, meta) if bodies or meta else "")
 
-# %% ../../nbs/lib/base/items.ipynb #ee21aeed
+# %% ../../nbs/lib/base/items.ipynb #71d597ae
 @dataclass(frozen=True, repr=False)
 class Dataset:
     """Items of one `kind` (`table`, or a benchmark's name) with their label sets and provenance."""
@@ -82,6 +82,7 @@ class Dataset:
     _: KW_ONLY
     label_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by default, the kind's
     definitions: Mapping[str, str] = field(default_factory=dict)  # of the labels, for the default prompt
+    training_file: str = ""  # of the training split, if the loader saw one
 
     def __post_init__(self) -> None:
         sets = self.label_sets or kind_of(self.kind).label_sets

@@ -10,13 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-# %% ../../nbs/lib/base/kinds.ipynb #2da10674
+# %% ../../nbs/lib/base/kinds.ipynb #5947a8d7
 @dataclass(frozen=True, repr=False)
 class Kind:
     """What a benchmark's items are like.
 
     `label_sets` gives the labels of each gold, and `gold_names` what reports call it. The `timed_gold` is what the
-    evidence at one offset allowed, as opposed to the truth. `hidden` lists what gives answers away, of `id` and `meta`.
+    evidence at one offset allowed, as opposed to the truth. `hidden` lists what gives answers away, of `id`, `meta` and `outlet`.
     `layout` fixes prompts as a `claim` after its evidence as released, or an `article` that needs its image.
     """
 

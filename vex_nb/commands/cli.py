@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import VexError
-from ..base.files import PathLike, replacing, shipped
+from ..base.files import PathLike, replacing, shipped, write_csv
 from ..base.settings import folder, sections
 from .flags import build_parser
 from .sweep import sweep
@@ -23,8 +23,11 @@ from ..construction.feeds import WORLD_FEED, collect
 from ..figures.drawing import draw_figures
 from ..generation.api.secrets import check_no_secrets
 from ..generation.budget import describe_estimate
+from ..reporting.results import results_table
 from ..running.notebooks import execute_run
+from ..running.packing import pack, sha256_of
 from ..running.parameters import Parameters
+from ..running.verifying import verify
 
 # %% ../../nbs/lib/commands/cli.ipynb #5c37f0ad
 def _report(notebook: str, given: dict[str, Any]) -> int:
@@ -63,6 +66,26 @@ def _sweep(given: dict[str, Any]) -> int:
     print(result)
     return 0 if result.complete else 1
 
+# %% ../../nbs/lib/commands/cli.ipynb #7fbcb76b
+def _results(given: dict[str, Any]) -> int:
+    print(table := results_table(given["runs"], metric=given.get("metric")))
+    if out := given.get("out"):
+        table.to_latex(path := Path(out).expanduser().with_suffix(".tex"))
+        write_csv(path.with_suffix(".csv"), table.frame)
+        print(f"\nWrote {path} and {path.with_suffix('.csv')}")
+    return 0
+
+
+def _pack(given: dict[str, Any]) -> int:
+    path = pack(**given)
+    print(f"Wrote {path}\nSHA-256 of the archive: {sha256_of(path.open('rb'))}")
+    return 0
+
+
+def _verify(given: dict[str, Any]) -> int:
+    print(result := verify(**given))
+    return 0 if result.ok else 1
+
 # %% ../../nbs/lib/commands/cli.ipynb #bcebbc4d
 def copy_workspace(folder: PathLike) -> tuple[list[Path], list[Path]]:
     """Copy settings.ini and the notebooks to `folder`. Returns the files copied, and those left because they exist."""
@@ -87,12 +110,15 @@ def _init(given: dict[str, Any]) -> int:
     print("There, try: vex-nb sweep laptop --dry-run, or jupyter lab nbs/index.ipynb")
     return 0
 
-# %% ../../nbs/lib/commands/cli.ipynb #384252c8
+# %% ../../nbs/lib/commands/cli.ipynb #a726a9a1
 _COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {
     "run": _run,
     "figures": _figures,
     "build": _build,
     "sweep": _sweep,
+    "results": _results,
+    "pack": _pack,
+    "verify": _verify,
     "init": _init,
 }
 

@@ -117,7 +117,7 @@ def _evaluating(command: _Command) -> None:
                 ),
             )
 
-# %% ../../nbs/lib/commands/flags.ipynb #5f4fef65
+# %% ../../nbs/lib/commands/flags.ipynb #04d2a197
 _MODEL = (
     "base_url",
     "concurrency",
@@ -136,6 +136,18 @@ def _analysing(command: _Command) -> None:
         Option("runs", Sequence[str], None, "a folder of runs, such as outputs", "--runs DIR"),
         *_of(draw_figures, out=("--out DIR", "where to write (default: figures)")),
     )
+    results = command("results", "Print the table of methods by data sets, and write it as LaTeX and CSV.")
+    packing = command("pack", "Write runs, with their replies, settings and versions, to one archive.")
+    for parser in (results, packing):
+        parser.add_argument("runs", metavar="RUNS", nargs="+", help="a run's folder, or a folder of runs")
+    results.add_argument("--metric", metavar="NAME", help="in place of each benchmark's headline score")
+    results.add_argument("--out", metavar="FILE.tex", help="where to write; a CSV goes beside it")
+    packing.add_argument("--out", metavar="FILE.zip", required=True, help="the archive")
+    packing.add_argument(
+        "--no-text", dest="text", action="store_false", help="leave out items' texts, prompts and replies"
+    )
+    checking = command("verify", "Recompute an archive's scores offline, and name any file that was changed.")
+    checking.add_argument("path", metavar="FILE.zip", help="what vex-nb pack wrote")
     card = command("scorecard", "Write the risk scorecard of a run on articles.")
     card.add_argument("run", metavar="DIR", help="the run's folder")
     domains = ("--domain NAME=CATEGORY;CATEGORY", "define a domain")

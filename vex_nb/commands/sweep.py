@@ -16,11 +16,13 @@ from typing import Any
 import pandas as pd
 
 from ..base.display import as_html
-from ..base.errors import VexError, log
+from ..base.errors import VexError, each_note_once, log
 from ..base.files import PathLike, slug, write_csv
 from ..base.settings import folder, settings_file
 from ..figures.drawing import draw_figures
+from ..reporting.results import results_table
 from ..running.kernels import Place
+from ..running.runs import as_runs
 from ..running.sweeps.grid import Cell, read_grid
 from ..running.sweeps.scheduling import is_finished, run_cells
 
@@ -99,7 +101,7 @@ def _statuses(
         log.warning(f"[{n}/{len(todo)}] {cell.about['model']} on {cell.about['task']}: {outcome['status']}")
     return table
 
-# %% ../../nbs/lib/commands/sweep.ipynb #a6fc6b7e
+# %% ../../nbs/lib/commands/sweep.ipynb #d31ad3e6
 def sweep(
     name: str,
     settings: Mapping[str, Any] | None = None,
@@ -122,7 +124,7 @@ def sweep(
     place = Place(
         mine.parent if mine else Path.cwd(), {"VEX_NB_SETTINGS": str(mine)} if mine else {}, uuid.uuid4().hex
     )
-    with chdir(place.folder):
+    with chdir(place.folder), each_note_once():
         cells = read_grid(name, settings)
         todo = [cell for cell in cells if again or not is_finished(home / cell.name)]
         if dry_run:
@@ -142,6 +144,9 @@ def sweep(
         runs := [home / cell.name for cell in cells if any((home / cell.name).rglob("run.json"))]
     ):
         try:
+            if scored := [run for run in as_runs(runs) if run.labelled]:
+                results_table(scored).to_latex(home / "results.tex")
+                lines.append(f"Methods by data sets: {home / 'results.tex'}")
             lines.append(f"Tables and figures: {draw_figures(runs, home / 'figures')}")
         except VexError as error:
             return Sweep(table, home, [*lines, f"The figures failed: {error}"], False)

@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt
-
 from ..base.errors import VERSION, VexError, need
 
 # %% ../../nbs/lib/construction/web.ipynb #c3153692
@@ -106,7 +104,7 @@ AGENT = "vex_nb"
 def _headers(target: Any) -> dict[str, str]:
     return {"User-Agent": f"{AGENT}/{VERSION}", "Accept-Encoding": "gzip", "Host": target.netloc.decode()}
 
-# %% ../../nbs/lib/construction/web.ipynb #6a6968b8
+# %% ../../nbs/lib/construction/web.ipynb #c8638298
 _REDIRECTS, _TRIES = 5, 3
 
 
@@ -160,6 +158,8 @@ class Fetcher:
 
     def _patiently(self, http: Any, target: Any, addresses: list[str], delay: float) -> Page | str:
         """Up to three tries, one at a time for each host."""
+        from tenacity import Retrying, retry_if_exception, stop_after_attempt
+
         retrying = Retrying(
             retry=retry_if_exception(_may_pass), stop=stop_after_attempt(_TRIES), reraise=True
         )

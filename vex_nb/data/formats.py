@@ -55,13 +55,17 @@ def _header_at(rows: Iterable[Sequence[Any]], names: Container[str]) -> tuple[tu
     best = max(scores, default=(0, 0))
     return best, scores.index(best) if scores else 0
 
-# %% ../../nbs/lib/data/formats.ipynb #e8dd30e1
-def _grid(rows: Iterable[tuple[str, Sequence[Any]]], header_at: int, notes: Notes) -> _Records:
+# %% ../../nbs/lib/data/formats.ipynb #82350457
+def _grid(
+    rows: Iterable[tuple[str, Sequence[Any]]], header_at: int, names: Container[str], notes: Notes
+) -> _Records:
     header: list[str] = []
     for index, (where, cells) in enumerate(rows):
         texts = [as_text(cell) for cell in cells]
         if index == header_at:
-            header = texts
+            header = (
+                ["index", *texts[1:]] if texts[:1] == [""] and "index" in names else texts
+            )  # as pandas writes
             if twice := [name for name in header if name and header.count(name) > 1]:
                 raise VexError(f"{where}: the column {twice[0]!r} appears twice. Rename one.")
         elif not any(texts) or texts == ["```"]:
@@ -85,7 +89,7 @@ def _is_unquoted(lines: Iterable[str]) -> bool:
     except csv.Error:
         return True
 
-# %% ../../nbs/lib/data/formats.ipynb #881f1ae8
+# %% ../../nbs/lib/data/formats.ipynb #74e43677
 def _csv(path: Path, encoding: str, names: Container[str], notes: Notes) -> _Records:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     with path.open(encoding=encoding, newline="") as file:
@@ -107,11 +111,11 @@ def _csv(path: Path, encoding: str, names: Container[str], notes: Notes) -> _Rec
         reader = csv.reader(
             lines, delimiter=separator, strict=True, skipinitialspace=True, quotechar=None if literal else '"'
         )
-        yield from _grid(numbered(reader, width), header_at, notes)
+        yield from _grid(numbered(reader, width), header_at, names, notes)
     except csv.Error as error:
         raise VexError(f"{path}, line {line}: {error}. The file is cut off, or has a stray quote.") from error
 
-# %% ../../nbs/lib/data/formats.ipynb #ce093492
+# %% ../../nbs/lib/data/formats.ipynb #ac84d4b9
 def _excel(path: Path, names: Container[str], notes: Notes) -> _Records:
     import openpyxl
 
@@ -131,7 +135,7 @@ def _excel(path: Path, names: Container[str], notes: Notes) -> _Records:
     if len(sheets) > 1:
         notes.add(f"{path.name} has {len(sheets)} sheets; only {title!r} was read")
     numbered = ((f"{path}, row {n}", cells) for n, cells in enumerate(sheets[title], 1))
-    yield from _grid(numbered, found[title][1], notes)
+    yield from _grid(numbered, found[title][1], names, notes)
 
 # %% ../../nbs/lib/data/formats.ipynb #cf9bc4ce
 def _json_values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:

@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..benchmarks.claims import CLAIM_LABELS
 from .entries import Entries, clean_score, entries_of, no_verdict
-from .published import model_facts, printed
+from .published import model_facts, model_name, printed
 from ..metrics.predictions import FAILURES, confusion
 from ..metrics.scores import bounds
 from ..reporting.report import example_errors
@@ -125,11 +125,11 @@ def months(study: Study) -> Entries:
         for entry in entries_of(run, average=clean_score(run, "average").drop("sd")):
             yield entry | {"section": "", "quantity": run.info["section"]}
 
-# %% ../../nbs/lib/figures/livefact.ipynb #8974cb14
+# %% ../../nbs/lib/figures/livefact.ipynb #f25d36ef
 def registry(study: Study, kind: str = "livefact") -> Entries:
     """Table 5."""
     for run in {_plain(run): run for run in study.of(kind)}.values():
-        identity, (_, family, billions) = run.info["model"]["identity"], model_facts(_plain(run))
+        identity, (_, family, billions) = run.info["model"]["identity"], model_facts(model_name(run))
         facts = {
             "kind": identity["kind"],
             "family": family,

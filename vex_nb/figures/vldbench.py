@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..base.items import Item
 from .entries import Entries, clean_score, entries_of, no_verdict
-from .published import model_facts, printed
+from .published import model_facts, model_name, printed
 from ..metrics.scores import bounds
 from ..metrics.slices import score_slices
 from ..reporting.comparisons import headline_measure
@@ -47,22 +47,22 @@ def zero_shot(study: Study) -> Entries:
         }
         yield from (entry | {"section": section} for entry in entries_of(run, **metrics, **more))
 
-# %% ../../nbs/lib/figures/vldbench.ipynb #9800d7be
+# %% ../../nbs/lib/figures/vldbench.ipynb #24cc283d
 def scaling(study: Study) -> Entries:
     """Table 12: models of one family and input by size, with the relative gain in F1 over the next smaller one."""
     groups = defaultdict(list)
-    for run in study.of("vldbench", lambda run: model_facts(run.name)[2] > 0):
-        groups[run.info["section"], _input(run), model_facts(run.name)[1]].append(run)
+    for run in study.of("vldbench", lambda run: model_facts(model_name(run))[2] > 0):
+        groups[run.info["section"], _input(run), model_facts(model_name(run))[1]].append(run)
     for runs in groups.values():
-        if len({model_facts(run.name)[2] for run in runs}) > 1:
+        if len({model_facts(model_name(run))[2] for run in runs}) > 1:
             before = 0.0
-            for run in sorted(runs, key=lambda run: model_facts(run.name)[2]):
+            for run in sorted(runs, key=lambda run: model_facts(model_name(run))[2]):
                 metrics = _metrics(run)
                 gain = {"gain": 100 * (metrics["f1"]["value"] / before - 1)} if before else {}
                 yield from entries_of(run, **metrics, **gain)
                 before = metrics["f1"]["value"]
 
-# %% ../../nbs/lib/figures/vldbench.ipynb #2280d1d8
+# %% ../../nbs/lib/figures/vldbench.ipynb #94964043
 def _on_one_label(study: Study) -> Iterator[tuple[Run, str | None]]:
     for runs in study.sections("vldbench").values():
         gold = headline_measure(runs)[1]
@@ -74,9 +74,10 @@ def by_input(study: Study) -> Entries:
     several = len(study.sections("vldbench")) > 1
     for run, gold in _on_one_label(study):
         name = f"{run.name} [{run.info['section']}]" if several else run.name
-        yield from entries_of(
+        entries = entries_of(
             run, name, **{f"{_input(run)}, {gold} label": clean_score(run, "macro_f1", gold)}
         )
+        yield from (entry | {"model": model_name(run)} for entry in entries)
 
 
 def printed_by_input() -> pd.DataFrame:
@@ -84,10 +85,12 @@ def printed_by_input() -> pd.DataFrame:
     entries = printed("vldbench", "table_09").query("quantity == 'f1'")
     return entries.assign(quantity=entries["section"])
 
-# %% ../../nbs/lib/figures/vldbench.ipynb #c0d1f124
+# %% ../../nbs/lib/figures/vldbench.ipynb #9f7a647e
 def regroup(cells: pd.DataFrame, by: str) -> pd.DataFrame:
     """Entries in sections by `family`, or by `size` in the paper's bins (section 4)."""
-    facts = [model_facts(row.partition(" [")[0]) for row in cells["row"]]
+    facts = [
+        model_facts(row.partition(" [")[0]) for row in cells.get("model", cells["row"]).fillna(cells["row"])
+    ]
     sizes = pd.cut(
         [fact[2] for fact in facts],
         [0, 0.999, 8, 15, np.inf],

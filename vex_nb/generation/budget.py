@@ -57,10 +57,10 @@ def costs_of(replies: Iterable[Reply], model: Model) -> list[float | None]:
         return [otherwise for _ in replies]
     return [price.of(reply) if reply.finish != "error" or reply.prompt_tokens else 0.0 for reply in replies]
 
-# %% ../../nbs/lib/generation/budget.ipynb #a71c4ad4
+# %% ../../nbs/lib/generation/budget.ipynb #8bbfd8a3
 def prompt_tokens(request: Request) -> int:
     """An estimate of the tokens that `request` will send."""
-    text = rough_tokens(transcript(request.prompt, request.history))
+    text = rough_tokens(transcript(request.prompt, request.history) + "".join(map(str, request.tools)))
     if request.context_length:
         text = min(text, request.context_length - request.max_new_tokens)
     return text + (request.image_size**2 // 750 if request.image else 0)

@@ -15,7 +15,7 @@ from ..base.journal import Journal
 from ..base.settings import folder
 from .model import Model, Reply, Request
 
-# %% ../../nbs/lib/generation/cache.ipynb #1df158ba
+# %% ../../nbs/lib/generation/cache.ipynb #6a525939
 def request_key(request: Request, model: Model, image: str = "") -> str:
     """The cache key of `request` among `model`'s replies. `image` is its picture's fingerprint."""
     r = request
@@ -24,7 +24,14 @@ def request_key(request: Request, model: Model, image: str = "") -> str:
     sampling = (float(r.temperature), float(r.top_p), r.seed) if samples else None
     parts = None if model.samples else dict(r.parts)
     return digest(
-        r.prompt, image and (image, r.image_size), decoding, sampling, model.limits(r), parts, *r.history
+        r.prompt,
+        image and (image, r.image_size),
+        decoding,
+        sampling,
+        model.limits(r),
+        parts,
+        *r.history,
+        *r.tools,
     )
 
 # %% ../../nbs/lib/generation/cache.ipynb #2dfa58e3

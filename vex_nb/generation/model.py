@@ -15,7 +15,7 @@ from ..base.code import all_code, steady
 from ..base.images import Picture
 from ..base.options import option
 
-# %% ../../nbs/lib/generation/model.ipynb #8256ac35
+# %% ../../nbs/lib/generation/model.ipynb #39e110b9
 @dataclass(frozen=True, slots=True)
 class Request:
     """One prompt with its decoding settings."""
@@ -37,6 +37,7 @@ class Request:
         default_factory=dict
     )  # the prompt's ingredients, for models that read none
     history: tuple[tuple[str, str], ...] = ()  # the role and text of each message before the prompt
+    tools: tuple[Mapping[str, Any], ...] = ()  # each with a name, a description and JSON Schema parameters
 
 # %% ../../nbs/lib/generation/model.ipynb #e961a1ec
 def transcript(prompt: str, history: Sequence[tuple[str, str]]) -> str:
@@ -44,7 +45,7 @@ def transcript(prompt: str, history: Sequence[tuple[str, str]]) -> str:
     turns = [*history, ("user", prompt)]
     return "\n\n".join(f"{role.title()}: {text}" for role, text in turns) if history else prompt
 
-# %% ../../nbs/lib/generation/model.ipynb #6769caa8
+# %% ../../nbs/lib/generation/model.ipynb #5a696784
 @dataclass(frozen=True, slots=True)
 class Reply:
     """What came back. `finish` is `stop`, `length`, `refusal` or `error`."""
@@ -62,13 +63,14 @@ class Reply:
     shortened: bool = False  # text was left out, but not as a span of the prompt
     seconds: float = 0.0  # this reply's share of the elapsed time
     sent: Mapping[str, Any] = field(default_factory=dict)  # the settings as really used
+    tool_calls: Sequence[Mapping[str, Any]] = ()  # each with an id, a name and its arguments
 
 
 def failed(cause: object) -> Reply:
     """The reply that stands for a request that got none."""
     return Reply(finish="error", error=str(cause))
 
-# %% ../../nbs/lib/generation/model.ipynb #d32759f5
+# %% ../../nbs/lib/generation/model.ipynb #715c0611
 Deliver = Callable[[int, Reply], None]
 
 
@@ -81,6 +83,9 @@ class Model:
     samples = True  # False when temperature and seed change nothing
     scores_labels = False
     chats = False  # True when it reads a request's `history`; otherwise that is written into the prompt
+    calls_tools = (
+        False  # True when it reads `tools`, and `tool` turns: the JSON of a tool call and its `result`
+    )
     batch = False  # billed at the batch price
     thinking: bool | None = None
 

@@ -6,17 +6,20 @@
 __all__ = ['Prompt', 'blind', 'Said', 'by_label', 'Waiting', 'Call', 'Ask']
 
 # %% ../../nbs/lib/methods/ask.ipynb #c763d1ef
+import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.errors import VexError
 from ..base.hashing import digest, seeded
 from ..base.images import Unnamed
-from ..base.items import Item
+from ..base.items import Evidence, Item
 from ..base.kinds import kind_of
-from ..data.evidence import in_time
+from ..data.corpus import Found
+from ..data.evidence import cut_off, in_time
 from ..data.pictures import as_picture
 from ..generation.jobs import UNSENT, Job
 from ..generation.model import Reply, Request, for_model
@@ -24,19 +27,22 @@ from ..generation.simple import written
 from ..generation.specs import ModelLike
 from ..generation.thinking import visible
 from .benchmark import get_task
+from .library import Library
 from .tasks import Task, plain_request
+from .templates import label_fields
 
-# %% ../../nbs/lib/methods/ask.ipynb #4a3280e5
+# %% ../../nbs/lib/methods/ask.ipynb #ef7fb99d
 def blind(item: Item, kind: str) -> Item:
     """`item` as a method may see it."""
     hidden = kind_of(kind).hidden
     item = replace(in_time(item), labels={}, meta={} if "meta" in hidden else dict(item.meta))
     item = replace(item, image=item.image and Unnamed(edits=item.image.edits, _source=item.image))
+    item = replace(item, outlet="") if "outlet" in hidden else item
     if "id" in hidden:
         return replace(item, id=digest(item.id)[:12], event=item.event and digest(item.event)[:12])
     return item
 
-# %% ../../nbs/lib/methods/ask.ipynb #83173c7c
+# %% ../../nbs/lib/methods/ask.ipynb #c4403ebd
 class Said(str):
     """A reply's text without its thinking. `reply` is all of it, and `probabilities` are by label, after scoring."""
 
@@ -55,6 +61,10 @@ class Said(str):
         return self.task.read(self.reply, self.call.request.prompt)[0]
 
     @property
+    def tool_calls(self) -> Sequence[Mapping[str, Any]]:
+        return self.reply.tool_calls
+
+    @property
     def probabilities(self) -> dict[str, float]:
         return by_label(self.reply, self.task)
 
@@ -64,17 +74,32 @@ def by_label(reply: Reply, task: Task) -> dict[str, float]:
     labels = {written(label): label for label in task.labels} if reply.probabilities else {}
     return {labels.get(choice, choice): p for choice, p in (reply.probabilities or {}).items()}
 
-# %% ../../nbs/lib/methods/ask.ipynb #57758ab2
-def _turns(messages: Sequence[Mapping[str, Any]]) -> tuple[tuple[str, str], ...]:
-    turns = tuple((message.get("role"), message.get("content")) for message in messages)
-    usable = all(role in ("system", "user", "assistant") and isinstance(text, str) for role, text in turns)
-    if not usable or turns[-1][0] != "user":
-        raise VexError(
-            "Each message needs a role (system, user or assistant) and a text as content, the user's last."
+# %% ../../nbs/lib/methods/ask.ipynb #111c61b1
+def _turns(messages: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    for message in messages:
+        role, text = (
+            (message.get("role"), message.get("content")) if isinstance(message, Mapping) else (None, None)
         )
-    return tuple((str(role), str(text)) for role, text in turns)
+        if role not in ("system", "user", "assistant", "tool") or not isinstance(text, str):
+            raise VexError(
+                "Each message needs a role (system, user, assistant or tool) and a text as content."
+            )
+        yield (
+            role,
+            json.dumps({**message["call"], "result": text}, ensure_ascii=False)
+            if role == "tool"
+            else str(text),
+        )
 
-# %% ../../nbs/lib/methods/ask.ipynb #149527b6
+
+def _after(messages: Sequence[Any], request: Request) -> Request:
+    """`request` after `messages`. A system message among them replaces the task's."""
+    turns = tuple(_turns(messages))
+    return replace(
+        request, history=turns if any(role == "system" for role, _ in turns) else request.history + turns
+    )
+
+# %% ../../nbs/lib/methods/ask.ipynb #dd8dddd0
 Prompt = str | Item | Sequence[Mapping[str, Any]]
 
 
@@ -90,10 +115,10 @@ def _request(prompt: Prompt, task: Task, seed: int, may_score: bool = False) -> 
         or not all(isinstance(each, Mapping) for each in prompt)
     ):
         raise VexError(f"ask takes a text, chat messages, an item, or a list of those, not {prompt!r:.60}.")
-    *history, (_, text) = _turns(list(prompt))  # type: ignore[arg-type]
-    request = plain_request(task, text, seed)
-    own_system = any(role == "system" for role, _ in history)
-    return replace(request, history=(*(() if own_system else request.history), *history))
+    role, text = next(_turns(prompt[-1:]))
+    if role != "user":
+        raise VexError("A chat's messages must have the user's last.")
+    return _after(prompt[:-1], plain_request(task, text, seed))
 
 # %% ../../nbs/lib/methods/ask.ipynb #0ba37df9
 class Waiting(BaseException):
@@ -112,21 +137,72 @@ class Call:
     def reply(self) -> Reply:
         return self.job.reply(self.key) or UNSENT
 
-# %% ../../nbs/lib/methods/ask.ipynb #37db0a77
+# %% ../../nbs/lib/methods/ask.ipynb #1c35d410
 class Ask:
     """Asks about one item. `labels`, `task` and `seed` are the run's; `calls` are those made so far."""
 
     def __init__(
-        self, item: Item, task: Task, seed: int, job_for: Callable[[Any], Job], most: int = 200
+        self,
+        item: Item,
+        task: Task,
+        seed: int,
+        job_for: Callable[[Any], Job],
+        most: int = 200,
+        library: Library | None = None,
     ) -> None:
         self.item, self.task, self.labels, self.seed = item, task, task.labels, seed
         self.calls: list[Call] = []
-        self._job_for, self._most = job_for, most
+        self.evidence: list[Evidence] | None = None  # what the method returned beside its verdict
+        self._job_for, self._most, self._library = job_for, most, library or Library()
         self.rewind()
 
     def rewind(self) -> None:
         self._at, self._asked = 0, Counter[Any]()
+        self.searches: list[tuple[str, Found]] = []
         self.fault: VexError | None = None  # kept, since the method may catch it
+
+    @property
+    def can_search(self) -> bool:
+        """Whether the run has a corpus."""
+        return self._library.corpus is not None
+
+    @property
+    def has_tools(self) -> bool:
+        """Whether the run's model takes `tools`."""
+        return self._job_for(None).model.calls_tools
+
+    @property
+    def reminder(self) -> str:
+        """A sentence that asks for the verdict."""
+        return f"Give only your verdict, written as {label_fields(self.labels, {})['labels']}."
+
+    def prompt(self, item: Item | None = None) -> str:
+        """The task's prompt for an item, by default this one."""
+        return self.task.request(item or self.item).prompt
+
+    def search(self, query: str, k: int = 5) -> list[Evidence]:
+        """Up to `k` documents of the run's corpus, none of them from after the item's cut-off."""
+        with self._guarded():
+            if len(self.searches) >= self._most:
+                raise VexError(
+                    f"The method made more than {self._most:,} searches for one item. Raise max_calls."
+                )
+            found = self._library.search(str(query), k, cut_off(self.item)) if k > 0 else Found([])
+        self.searches.append((str(query), found))
+        return list(found.documents)
+
+    def examples(self, k: int = 4, nearest: bool = False) -> list[Item]:
+        """Up to `k` training items with their `labels["label"]`, none from this item's event or from after its cut-off."""
+        with self._guarded():
+            return self._library.choose(self.item, k, nearest, self.seed) if k > 0 else []
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except VexError as error:
+            self.fault = error
+            raise
 
     def __call__(
         self,
@@ -135,12 +211,16 @@ class Ask:
         image: Any = None,
         model: ModelLike | None = None,
         seed: int | None = None,
+        history: Sequence[Mapping[str, Any]] = (),
+        suffix: str = "",
+        tools: Sequence[Mapping[str, Any]] = (),
         **settings: Any,
     ) -> Any:
         """The reply to a text, to chat messages, or to an item (by default this one) under the task's template.
 
         A list of those is sent at once, and gives a list. `settings` are options of the task, such as `system`,
-        `temperature`, `max_new_tokens` or `scoring`. `model` is asked in place of the run's own.
+        `temperature`, `max_new_tokens` or `scoring`. `model` is asked in place of the run's own. `history` is
+        messages before the prompt, `suffix` a paragraph after it, and `tools` what the model may call.
         """
         many = isinstance(prompt, list | tuple) and not (prompt and isinstance(prompt[0], Mapping))
         prompts: Any = prompt if many else [self.item if prompt is None else prompt]
@@ -148,20 +228,17 @@ class Ask:
             # The method caught Waiting, and may be retrying for ever. This attempt is void, so anything will do.
             said = [Said.of(stuck[0], self.task, Reply(written(self.labels[0])))] * len(prompts)
             return said if many else said[0]
-        try:
+        with self._guarded():
             if image is not None and not (image := as_picture(image)):
                 raise VexError("image takes item.image, a PIL image or an image's bytes.")
-            task = get_task(self.task, **settings) if settings else self.task
-            requests = (
-                _request(each, task, self.seed if seed is None else seed, "scoring" in settings)
-                for each in prompts
-            )
-            calls = [
-                self._call(self._job_for(model), replace(r, image=image) if image else r) for r in requests
-            ]
-        except VexError as error:
-            self.fault = error
-            raise
+            if not (job := self._job_for(model)).model.calls_tools and tools:
+                raise VexError(f"{job.model.name} has no tool calls. Look at ask.has_tools first.")
+            task, calls = get_task(self.task, **settings) if settings else self.task, []
+            for each in prompts:
+                request = _request(each, task, self.seed if seed is None else seed, "scoring" in settings)
+                text = f"{request.prompt}\n\n{suffix}" if suffix else request.prompt
+                request = replace(request, prompt=text, image=image or request.image, tools=tuple(tools))
+                calls.append(self._call(job, _after(history, request)))
         if any(call.reply.finish == "error" for call in calls):
             raise Waiting
         said = [Said.of(call, task, call.reply) for call in calls]

@@ -8,17 +8,21 @@ __all__ = ['Metric', 'Measure', 'TABLES', 'Benchmark', 'benchmarks', 'benchmark_
 
 # %% ../../nbs/lib/methods/benchmark.ipynb #19ff65fc
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..base.code import find_code
 from ..base.decoding import encoding_of
 from ..base.errors import VexError, log, unknown
-from ..base.items import Dataset
+from ..base.items import Dataset, Evidence, Item
 from ..base.kinds import KINDS, TABLE, Kind, kind_of, kind_with
 from ..base.options import typed
+from ..data.corpus import Corpus
+from ..data.documents import evidence_list
 from ..data.evidence import slice_evidence
 from ..data.formats import Source
 from ..data.loading import load_table
@@ -27,7 +31,7 @@ from ..data.values import read_label
 from .tasks import Task
 from .templates import TEXTS, columns_of, default_template
 
-# %% ../../nbs/lib/methods/benchmark.ipynb #dbbcc9b7
+# %% ../../nbs/lib/methods/benchmark.ipynb #01b7ec94
 Metric = Callable[[Any, Any], float]  # of gold and predicted labels
 Measure = tuple[int | None, str | None, str]  # offset, gold, metric
 
@@ -36,9 +40,16 @@ Measure = tuple[int | None, str | None, str]  # offset, gold, metric
 class Benchmark(Kind):
     """`load(source, ...)` gives its data, and `demo()` invented data. Without `tasks`, the default prompt is used.
 
-    `metrics` are its official ones, and `headline` is the one that ranks models. `summarise` adds measures that follow
-    from others. `probes` are the conditions that take part of its input away. `adapt(task, data, options)` suits a
-    task to the data at hand, and `save(data, folder)` writes data in its format. See `Kind` for the other fields.
+    `metrics` are its official ones, of labels alone, and `headline` is the one that ranks models.
+    `summarise` adds measures that follow from others.
+    `probes` are the conditions that take part of its input away. `adapt(task, data, options)` suits a
+    task to the data at hand, and `save(data, folder)` writes data in its format. See `Kind` for the fields not named here.
+
+    `splits` gives each split's file names, without their endings, the usual one for evaluating first.
+    `item_scores(item, verdict, evidence)` gives a row's share in the official scores that need its evidence, of which
+    `official` ranks systems. `read_evidence` reads evidence in the makers' form, `write_predictions(path, rows)` writes
+    rows of item, verdict and evidence in their format, and `corpus(path)` reads their documents.
+    `cautions(task, predictions)` gives what a reader of a run must be told.
     """
 
     load: Callable[..., Dataset] = load_table
@@ -52,6 +63,17 @@ class Benchmark(Kind):
     probes: Sequence[str] = ("no-evidence",)
     adapt: Callable[[Task, Dataset, Mapping[str, Any]], Task] | None = None
     save: Callable[..., Any] | None = None
+    title: str = ""
+    credit: str = ""
+    licence: str = ""
+    home: str = ""  # where to get it
+    splits: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    official: str = ""
+    item_scores: Callable[[Item, str | None, Sequence[Evidence]], Mapping[str, float]] | None = None
+    read_evidence: Callable[[Any], list[Evidence]] = evidence_list
+    write_predictions: Callable[[Path, Iterable[tuple[Item, str, Sequence[Evidence]]]], None] | None = None
+    corpus: Callable[[Any], Corpus] = Corpus
+    cautions: Callable[[Task, pd.DataFrame], Iterable[str]] | None = None
 
     def __post_init__(self) -> None:
         tasks = self.tasks or [Task(self.name, rationale=False)]
@@ -59,7 +81,11 @@ class Benchmark(Kind):
         KINDS[self.name] = self
 
     def __repr__(self) -> str:
-        return f"<Benchmark {self.name}, with the tasks {', '.join(task.name for task in self.tasks)}>"
+        facts = {"Tasks": ", ".join(task.name for task in self.tasks), "Splits": ", ".join(self.splits)}
+        facts |= {"By": self.credit, "Licence": self.licence, "From": self.home}
+        return "\n".join(
+            [f"Benchmark {self.title or self.name}", *(f"  {k}: {v}" for k, v in facts.items() if v)]
+        )
 
 
 TABLES = Benchmark(TABLE)
@@ -74,7 +100,7 @@ def benchmark_of(kind: str) -> Benchmark:
     """The benchmark that data of this kind belongs to."""
     return benchmarks().get(kind, TABLES)
 
-# %% ../../nbs/lib/methods/benchmark.ipynb #154f6054
+# %% ../../nbs/lib/methods/benchmark.ipynb #910fadce
 def load_benchmark(benchmark: str | Benchmark, source: Source | None = None, **options: Any) -> Dataset:
     """A benchmark's data from its makers' files, or without `source` its demo data. `options` are its loader's."""
     if isinstance(benchmark, str) and benchmark not in benchmarks():
@@ -88,7 +114,8 @@ def load_benchmark(benchmark: str | Benchmark, source: Source | None = None, **o
         data = found.load(source, **options)
         return replace(data, kind=found.name, label_sets=found.label_sets or data.label_sets)
     if found.demo is None:
-        raise VexError(f"{found.name} has no demo data. Name a file (--data).")
+        where = f" It is published at {found.home}" * bool(found.home)
+        raise VexError(f"{found.name} has no demo data. Name a file (--data).{where}")
     return slice_evidence(found.demo(), options["offsets"]) if options else found.demo()
 
 # %% ../../nbs/lib/methods/benchmark.ipynb #8e6b5ce9

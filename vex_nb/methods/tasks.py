@@ -23,7 +23,7 @@ from ..generation.simple import written
 from .parsing import is_refusal, parse_verdict
 from .templates import FIELDS, TEXTS, columns_of, fields_of, fill, label_fields, shown_evidence
 
-# %% ../../nbs/lib/methods/tasks.ipynb #82a49648
+# %% ../../nbs/lib/methods/tasks.ipynb #217fa478
 STATUSES = ("ok", "unparsed", "truncated", "refused", "error")
 Parser = Callable[[str, Sequence[str], str], tuple[str | None, bool]]
 
@@ -46,7 +46,12 @@ class Task:
     )
     image_size: int = option(448, "an image's longer side, in pixels", ge=1)
     seeds: Sequence[int] = option((0,), "the task's own seeds, which `seed` replaces")
-    sample: int | None = option(None, "for each seed, this many items, as many of each label")
+    sample: int | None = option(
+        None,
+        "for each seed, up to this many items, in whole events; of articles, as many of each label",
+        "--sample N",
+        ge=1,
+    )
     scoring: bool = option(False, "compare the labels' probabilities; generate nothing", "--scoring")
     rationale: bool = option(True, "when off, a local model stops after an opening verdict")
     parser: Parser = option(parse_verdict, "a function (reply, labels, prompt) -> (label or None, strict)")
@@ -68,10 +73,12 @@ class Task:
         """The verdict, whether it had the strict form, and the status."""
         return _read(self, reply, prompt)
 
-# %% ../../nbs/lib/methods/tasks.ipynb #bf4a2a28
+# %% ../../nbs/lib/methods/tasks.ipynb #3e02839d
 def _check(task: Task) -> None:
     if "meta" in kind_of(task.kind).hidden:
         fill(task.template, dict.fromkeys(FIELDS, ""))
+    if "outlet" in kind_of(task.kind).hidden and "{outlet}" in task.template:
+        raise VexError(f"In {task.kind}, the outlet gives the label away, so no template may show it.")
     if task.template and not any(f"{{{name}}}" in task.template for name in TEXTS):
         raise VexError("The template needs a {text}, a {claim} or an {article} field.")
     if not task.seeds:

@@ -18,7 +18,7 @@ from ..base.errors import VexError
 from ..base.kinds import kind_with
 from ..methods.benchmark import Measure, Metric, benchmark_of, benchmarks
 from .bootstrap import RESAMPLES, Array, Resampler, interval, metrics_of, own_metric
-from .predictions import FAILURES, label_sets_of, parts_of, slim
+from .predictions import FAILURES, item_scores_in, label_sets_of, parts_of, slim
 
 # %% ../../nbs/lib/metrics/scores.ipynb #f6f32ad9
 Metrics = Mapping[str, Metric | str]
@@ -41,7 +41,7 @@ def as_metrics(metrics: Metrics | None) -> dict[str, Metric]:
             )
     return found
 
-# %% ../../nbs/lib/metrics/scores.ipynb #12d076d6
+# %% ../../nbs/lib/metrics/scores.ipynb #6425e7bc
 class Scorer:
     """Measures rows of one predictions table, by our metrics, its benchmark's and the user's."""
 
@@ -56,23 +56,39 @@ class Scorer:
             (k, gold): resampler.counts(part, gold, self.label_sets[gold]) for k, gold, part in parts_of(rows)
         }
 
-    def measures(self, counts: Mapping[tuple[int | None, str], Array]) -> dict[Measure, Array]:
+    def means(self, rows: pd.DataFrame, resampler: Resampler) -> dict[Measure, Array]:
+        """The mean of each `score_...` column, over the rows that have it."""
+        return {
+            (offset, gold, name.removeprefix("score_")): np.stack(
+                [
+                    resampler.mean(one["event_id"][one[name].notna()], one[name].dropna())
+                    for _, one in part.groupby("seed")
+                ],
+                1,
+            )
+            for name in item_scores_in(rows)
+            for offset, gold, part in parts_of(rows)
+        }
+
+    def measures(
+        self, counts: Mapping[tuple[int | None, str], Array], means: Mapping[Measure, Array] | None = None
+    ) -> dict[Measure, Array]:
         """Every measure, with a row for each resample and a column for each seed."""
         found: dict[Measure, Array] = {}
         for (offset, gold), tables in counts.items():
             own = {name: own_metric(f, tables, self.label_sets[gold]) for name, f in self.metrics.items()}
             found |= {(offset, gold, name): values for name, values in (metrics_of(tables) | own).items()}
-        means = {"average": ("accuracy", "macro_f1")} | {name: (name,) for name in self.metrics}
-        for name, members in means.items() if any(offset is not None for offset, _ in counts) else ():
+        found |= means or {}
+        averages = {"average": ("accuracy", "macro_f1")} | {name: (name,) for name in self.metrics}
+        for name, members in averages.items() if any(offset is not None for offset, _ in counts) else ():
             averaged = [found[offset, gold, metric] for offset, gold in counts for metric in members]
             found[None, None, name] = np.mean(np.broadcast_arrays(*averaged), axis=0)
         return found | dict(self.benchmark.summarise(found) if self.benchmark.summarise else {})
 
     def draws(self, rows: pd.DataFrame, resampler: Resampler) -> dict[Measure, Array]:
         """Every measure of one condition's rows, as its mean over seeds in each resample."""
-        return {
-            measure: values.mean(1) for measure, values in self.measures(self.counts(rows, resampler)).items()
-        }
+        found = self.measures(self.counts(rows, resampler), self.means(rows, resampler))
+        return {measure: values.mean(1) for measure, values in found.items()}
 
 # %% ../../nbs/lib/metrics/scores.ipynb #933f47ad
 def _constant(counts: Array, labels: Sequence[str], label: str) -> Array:
@@ -80,7 +96,7 @@ def _constant(counts: Array, labels: Sequence[str], label: str) -> Array:
     constant[..., labels.index(label) if label in labels else -1] = counts[:1].sum(-1)
     return constant
 
-# %% ../../nbs/lib/metrics/scores.ipynb #1d18135e
+# %% ../../nbs/lib/metrics/scores.ipynb #83f9dd53
 def _condition(rows: pd.DataFrame, scorer: Scorer, resampler: Resampler) -> Iterator[dict[str, Any]]:
     counts, sets = scorer.counts(rows, resampler), scorer.label_sets
     baselines = {
@@ -107,13 +123,16 @@ def _condition(rows: pd.DataFrame, scorer: Scorer, resampler: Resampler) -> Iter
         ]
         return max(sizes), part["event_id"].nunique(), part["status"].value_counts().to_dict()
 
-    for (offset, gold, metric), values in scorer.measures(counts).items():
+    for (offset, gold, metric), values in scorer.measures(counts, scorer.means(rows, resampler)).items():
         n, events, statuses = tally(offset, gold)
         yield (
             {"offset": offset, "gold": gold, "metric": metric, **interval(values.mean(1), events), "n": n}
             | {"sd": values[0].std(ddof=1) if values.shape[1] > 1 else np.nan, "seeds": values.shape[1]}
             | {status: statuses.get(status, 0) for status in FAILURES}
-            | {f"always_{label}": each[offset, gold, metric].mean() for label, each in baselines.items()}
+            | {
+                f"always_{label}": np.mean(each.get((offset, gold, metric), np.nan))
+                for label, each in baselines.items()
+            }
         )
 
 # %% ../../nbs/lib/metrics/scores.ipynb #d7ffada6

@@ -14,17 +14,16 @@ import pandas as pd
 
 from ..base.errors import VexError
 from ..base.items import Dataset, Item
+from ..generation.baselines import fit_tfidf
 from ..methods.benchmark import with_label_sets
 from ..methods.tasks import Task
 from .scores import score
 
-# %% ../../nbs/lib/metrics/shortcuts.ipynb #e65d2fcd
+# %% ../../nbs/lib/metrics/shortcuts.ipynb #21aa8bba
 def cross_validated(
     texts: list[str], labels: list[str], events: list[str], folds: int = 5, seed: int = 0
 ) -> list[str]:
     """For each text, the label from a TF-IDF classifier that saw nothing of its event."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import GroupKFold
 
     if len(set(events)) < 2:
@@ -33,11 +32,7 @@ def cross_validated(
     said: Any = np.empty(len(y), dtype=object)
     splitter = GroupKFold(min(folds, len(set(events))), shuffle=True, random_state=seed)
     for train, test in splitter.split(x, y, events):
-        said[test] = y[train][0]
-        if len(set(y[train])) > 1:
-            words = TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+|^\W*$", max_features=100_000)
-            classifier = LogisticRegression(C=10, max_iter=1000).fit(words.fit_transform(x[train]), y[train])
-            said[test] = classifier.predict(words.transform(x[test]))
+        said[test] = fit_tfidf(list(x[train]), list(y[train])).predict(x[test])
     return list(said)
 
 # %% ../../nbs/lib/metrics/shortcuts.ipynb #cbfac4ee

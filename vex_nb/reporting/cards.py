@@ -6,6 +6,7 @@
 __all__ = ['timeline', 'item_html']
 
 # %% ../../nbs/lib/reporting/cards.ipynb #2ecc2232
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -21,6 +22,7 @@ from ..methods.templates import in_order
 from ..metrics.predictions import golds_of
 from .report import steps_html
 from .style import BLUE, GREY, RED, signed
+from ..running.recording import evidence_of
 from ..running.runs import Run
 
 # %% ../../nbs/lib/reporting/cards.ipynb #3ae2b8bd
@@ -69,7 +71,7 @@ def _verdicts(row: Any, siblings: pd.DataFrame, gold: str) -> Iterator[tuple[str
         style = f"color:{colour};font-weight:{'bold' if index == row.name else 'normal'}"
         yield style, [other["condition"], offset, other["seed"], mark + said, *other[golds].fillna("")]
 
-# %% ../../nbs/lib/reporting/cards.ipynb #dd1e02b9
+# %% ../../nbs/lib/reporting/cards.ipynb #d899327d
 _CARD = """{% macro folded(title, text, shown=false) %}{% if text %}<details{{ " open" if shown }}><summary>{{ title }}</summary>
 <div style="white-space:pre-wrap;max-height:16em;overflow:auto" dir="auto">{{ text }}</div></details>{% endif %}{% endmacro %}
 <div style="line-height:1.45">
@@ -80,9 +82,13 @@ _CARD = """{% macro folded(title, text, shown=false) %}{% if text %}<details{{ "
 {{ folded("Evidence (%d)" % item.evidence | length, evidence | join("\\n"), true) }}
 <table style="margin:8px 0">{% for style, values in verdicts %}<tr style="{{ style }}">
 {% for value in values %}<td style="padding:0 10px;text-align:left">{{ value }}</td>{% endfor %}</tr>{% endfor %}</table>
-{% if steps is string %}{{ steps }}{{ folded("What the method returned", row.reply or row.error, true) }}
+{% if steps is string %}{% for search in searches %}
+{% set title = "Search: %s (held back: %d late, %d undated)" % (search.query[:120], search.late, search.undated) %}
+{{ folded(title, search.found | join("\\n") or "Nothing found") }}
+{% endfor %}{{ steps }}{{ folded("What the method returned", row.reply or row.error, true) }}
 {% else %}{{ folded("Reply", row.reply or row.error, true) }}{{ folded("Reasoning", row.reasoning) }}
-{{ folded("Prompt", row.prompt) }}{% endif %}</div>"""
+{{ folded("Prompt", row.prompt) }}{% endif %}
+{{ folded("Evidence given with the verdict", returned | join("\\n"), true) }}</div>"""
 
 
 def item_html(run: Run, item: Item, row: Any, gold: str) -> str:
@@ -102,6 +108,8 @@ def item_html(run: Run, item: Item, row: Any, gold: str) -> str:
         problem=problem,
         columns="\n".join(f"{name}: {value}" for name, value in blind(item, run.data.kind).meta.items()),
         evidence=in_order(item.evidence),
+        searches=json.loads(row.get("searches", "[]")),
+        returned=[str(entry) or entry.id for entry in evidence_of(row)],
         verdicts=_verdicts(row, siblings, gold),
         steps=steps_html(run, row, shown=True) if "method" in run.info else None,
     )

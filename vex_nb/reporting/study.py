@@ -48,12 +48,13 @@ def _merged(runs: Sequence[Run]) -> Run:
     info = run.info | {"conditions": order, "statuses": statuses, "changes": changes}
     return replace(run, predictions=rows, info=info, _calls=joined("calls") if "method" in info else None)
 
-# %% ../../nbs/lib/reporting/study.ipynb #394127e3
+# %% ../../nbs/lib/reporting/study.ipynb #f04d71b3
 def _difference(run: Run, namesakes: Sequence[Run]) -> str:
     said = []
     for name, value in _settings(run).items():
         if any(_settings(other).get(name) != value for other in namesakes):
             words = {"task": str(value).rpartition("-")[2], "max_new_tokens": f"{value} tokens"}
+            words["method"] = f"version {str(value)[:6]}"
             words["scoring"] = "scoring" if value else "writing"
             said.append(words.get(name) or f"{name.removesuffix('_hash')} {str(value)[:12]}")
     if any(other.task != run.task for other in namesakes):

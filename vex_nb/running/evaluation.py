@@ -11,7 +11,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ from ..base.images import Picture
 from ..base.items import Dataset, Item
 from ..base.kinds import kind_of
 from ..base.settings import folder
-from ..data.splits import balanced_sample
+from ..data.splits import balanced_sample, event_sample
 from ..generation.budget import Budget
 from ..generation.jobs import UNSENT, Answers, Job
 from ..generation.model import Request, for_model
@@ -34,7 +33,7 @@ from ..generation.specs import ModelLike
 from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
 from ..methods.rounds import Rounds
-from ..methods.tasks import STATUSES, Task
+from ..methods.tasks import Task
 from ..perturbation.changes import measure_change
 from ..perturbation.conditions import Transform
 from .options import OPTION_GROUPS, Setup, describe_options
@@ -44,13 +43,16 @@ from vex_nb.running.recording import (
     costs_once,
     doubts_about,
     predictions_table,
+    run_record,
     settings_sent,
     task_record,
     usage_of,
-    versions,
     warnings_of,
+    with_evidence,
+    with_item_scores,
 )
 from .runs import Run
+from .sources import search_columns, search_record
 from .storage import RUN_FORMAT, check_folder
 
 # %% ../../nbs/lib/running/evaluation.ipynb #f15069e4
@@ -70,12 +72,13 @@ def _cases(task: Task, conditions: Mapping[str, Transform], samples: Mapping[int
             prompt = first.prompt if request.prompt == first.prompt else request.prompt
             yield Case(name, seed, item, replace(request, prompt=prompt, seed=seed))
 
-# %% ../../nbs/lib/running/evaluation.ipynb #3c438e41
+# %% ../../nbs/lib/running/evaluation.ipynb #30678d98
 def _samples(setup: Setup) -> dict[int, Dataset]:
     data, size = (
         (setup.data.head(limit), None) if (limit := setup.options.limit) else (setup.data, setup.task.sample)
     )
-    return {seed: balanced_sample(data, size, seed) if size else data for seed in setup.task.seeds}
+    draw = balanced_sample if kind_of(data.kind).layout == "article" else event_sample
+    return {seed: draw(data, size, seed) if size else data for seed in setup.task.seeds}
 
 
 def _shard(samples: Mapping[int, Dataset], index: int, count: int) -> dict[int, Dataset]:
@@ -86,7 +89,7 @@ def _shard(samples: Mapping[int, Dataset], index: int, count: int) -> dict[int, 
     }
     return {seed: part for seed, part in parts.items() if len(part)}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #cc0ec98d
+# %% ../../nbs/lib/running/evaluation.ipynb #04fe8364
 class Plan(Setup):
     """All the cases of a run, and the `job` that answers them. Takes the arguments of `evaluate`.
 
@@ -114,17 +117,18 @@ class Plan(Setup):
         self.job: Job | Rounds = job
         if self.method:
             items = ((blind(case.item, self.data.kind), case.seed) for case in self.cases)
-            self.job = Rounds(self.method, job, self.task, items, self.options.max_calls)
+            self.job = Rounds(self.method, job, self.task, items, self.options.max_calls, self.library)
             marks += [
                 [job.key(case.request) for case in self.cases],
                 self.data.fingerprint(),
                 steady(self.job.mark()),
+                *self.sources(),
             ]
         self.id = digest(*marks)
 
     def default_folder(self) -> Path:
         """A folder of its own under `outputs`."""
-        return folder("outputs") / slug(self.task.name) / f"{slug(self.name)}-{self.id[:8]}"
+        return folder("outputs") / slug(self.task.name) / f"{slug(self.short_name)}-{self.id[:8]}"
 
     def run(self, out: PathLike | None = None, overwrite: bool = False) -> Run:
         """Get the replies, and save the run if `out` is given."""
@@ -145,7 +149,7 @@ class Plan(Setup):
             log.warning(run.info["warnings"][0])
         return run
 
-# %% ../../nbs/lib/running/evaluation.ipynb #9bf1015b
+# %% ../../nbs/lib/running/evaluation.ipynb #78b1fee5
 def _tables(plan: Plan, answers: Answers) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     job = plan.job
     if isinstance(job, Job):
@@ -163,7 +167,9 @@ def _tables(plan: Plan, answers: Answers) -> tuple[pd.DataFrame, pd.DataFrame | 
     for name in ("prompt_tokens", "completion_tokens", "cost"):
         known = calls[name].notna().groupby(level=0).all()
         table[name] = calls[name].groupby(level=0).sum().where(known).reindex(table.index, fill_value=0)
-    return table, calls.reset_index(drop=True)
+    if job.library.corpus is not None:
+        table = table.assign(**search_columns(job.asks))
+    return with_evidence(table, [ask.evidence for ask in job.asks]), calls.reset_index(drop=True)
 
 # %% ../../nbs/lib/running/evaluation.ipynb #849c8abe
 def _idle(plan: Plan) -> list[str]:
@@ -201,34 +207,32 @@ def _changes(plan: Plan) -> dict[str, dict[str, float]]:
     }
     return {name: measure_change(before.items, items, plan.task.image_size) for name, items in after.items()}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #e000b6b0
+# %% ../../nbs/lib/running/evaluation.ipynb #f3c0503d
 def _recorded(plan: Plan, answers: Answers) -> Run:
     table, calls = _tables(plan, answers)
     data, jobs = plan.data, [plan.job] if isinstance(plan.job, Job) else plan.job.jobs
     model, *others = (
         {"name": j.model.name, "spec": j.model.spec, "identity": j.cache.identity} for j in jobs
     )
+    table, cautions = with_item_scores(table, data), benchmark_of(data.kind).cautions
     warnings = warnings_of(plan.task, table, table if calls is None else calls)
-    info = {
-        "format": RUN_FORMAT,
-        "id": plan.id,
-        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "model": model | {"name": plan.name} | plan.model.about(),
-        "task": task_record(plan.task),
-        "data": {"name": data.name, "kind": data.kind, "hash": data.fingerprint(), "description": repr(data)}
-        | {"labelled_by": data.labelled_by, "notes": list(data.notes), "definitions": dict(data.definitions)}
-        | {"label_sets": {gold: list(labels) for gold, labels in data.label_sets.items()}},
+    warnings += [*(line for job in jobs for line in doubts_about(job)), *_idle(plan), *plan.warnings]
+    info: dict[str, Any] = run_record(
+        plan.id, model | {"name": plan.name} | plan.model.about(), plan.task, data, table
+    ) | {
         "conditions": list(plan.conditions),
         "metrics": [*benchmark_of(data.kind).metrics, *plan.metrics],
         "changes": _changes(plan),
         "settings_sent": settings_sent(answers.distinct),
-        "statuses": {status: int((table["status"] == status).sum()) for status in STATUSES},
         "usage": usage_of(jobs) | {"passes": len(plan.conditions)},
-        "warnings": [*warnings, *(line for job in jobs for line in doubts_about(job)), *_idle(plan)],
-        "versions": versions(),
+        "warnings": [*warnings, *(cautions(plan.task, table) if cautions else ())],
     }
+    info |= {"train": plan.trained_on} if plan.trained_on else {}
     if isinstance(plan.job, Rounds):
-        info["method"] = {"name": plan.method_name, "code": steady(plan.job.mark()), "other_models": others}
+        searched, doubts = search_record(plan.library, plan.job.asks)
+        code = digest(steady(plan.job.mark()), *plan.sources())
+        info |= searched | {"method": {"name": plan.method_name, "code": code, "other_models": others}}
+        info["warnings"] += doubts
     return Run(table, info, None, data, _calls=calls, metrics=plan.metrics)
 
 

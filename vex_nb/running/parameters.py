@@ -24,7 +24,7 @@ from ..methods.benchmark import benchmark_of, find_task, load_benchmark, tasks
 from .evaluation import Plan
 from .options import OPTIONS, DataOptions, RunOptions
 
-# %% ../../nbs/lib/running/parameters.ipynb #b8883b61
+# %% ../../nbs/lib/running/parameters.ipynb #0d2ee186
 @dataclass(frozen=True)
 class NotebookOptions:
     """What run notebooks are told, beside the options of the data and of `evaluate`."""
@@ -32,7 +32,7 @@ class NotebookOptions:
     task: str = option("", "a benchmark's task, `table` for a table of your own, or module:name")
     model: str = option(
         "always-ambiguous",
-        "hf:NAME, openai:NAME, anthropic:NAME, nli:NAME, always-LABEL, module:Class, or an alias",
+        "hf:, openai:, anthropic:, nli: or classifier:NAME, always-LABEL, majority, tfidf, module:Class, or an alias",
         "--model SPEC",
     )
     options: Mapping[str, Any] | None = option(None, "any other option", "--set NAME=VALUE")
@@ -58,7 +58,7 @@ _Fields: Any = make_dataclass(
     "Fields", [(p.name, p.kind, p.default) for p in PARAMETERS.values()], frozen=True
 )
 
-# %% ../../nbs/lib/running/parameters.ipynb #f3664b66
+# %% ../../nbs/lib/running/parameters.ipynb #9600a6e5
 @dataclass(frozen=True)
 class Parameters(_Fields):  # type: ignore[misc]
     """What a run notebook is told. The names are those of the command's flags."""
@@ -86,11 +86,20 @@ class Parameters(_Fields):  # type: ignore[misc]
 
     def load(self) -> Dataset:
         options = {name: value for name, value in self.loading().items() if value or value is False}
+        options |= {"split": options.pop("subset")} if self.subset else {}
         return load_benchmark(benchmark_of(str(options.pop("kind"))), options.pop("data", None), **options)
 
     def settings(self) -> dict[str, Any]:
         """The options for `evaluate` that were given, but for where it writes."""
         given = {name: getattr(self, name) for name in _FLAGGED if name not in ("out", "overwrite")}
+        if (
+            self.train
+            and not isinstance(self.train, Dataset)
+            and not benchmark_of(find_task(self.task).kind).splits
+        ):
+            given["train"] = Parameters(
+                **vars(self) | {"data": self.train}
+            ).load()  # with the data's own columns and labels
         return dict(self.options or {}) | {name: value for name, value in given.items() if value is not None}
 
     def plan(self, dry: bool = False, shard: Sequence[int] = (0, 1)) -> Plan:

@@ -148,18 +148,26 @@ def _with_stored(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
     stored = stored[stored["metric"].isin(missing) & stored["condition"].isin(scores["condition"])]
     return pd.concat([scores, stored], ignore_index=True)
 
-# %% ../../nbs/lib/running/runs.ipynb #61bf8011
+# %% ../../nbs/lib/running/runs.ipynb #2ed45cca
 def _summary(run: Run) -> list[str]:
     usage, rows = run.info["usage"], run.predictions
     sent, got = (
         "unknown" if n is None else f"{n:,}" for n in (usage["prompt_tokens"], usage["completion_tokens"])
     )
     cost = "unknown" if usage["cost"] is None else f"${usage['cost']:.4f}" if usage["cost"] else "none"
+    search = run.info.get("search")
+    searched = "{searches:,} searches ({corpus}). Results held back: {held_back:,} late, {undated:,} undated."
+    if "imported" in run.info:
+        return [
+            f"Imported predictions ({run.info['imported']}), scored on {run.info['data']['description']}",
+            *(f"Note: {warning}" for warning in run.info["warnings"]),
+        ]
     return [
         f"Measured on {run.info['data']['description']}",
         f"{usage['requests']:,} distinct requests, {usage['sent']:,} of them sent this time. Tokens: {sent} in, "
         f"{got} out. Model time: {usage['seconds']:,.0f} s. Cost: {cost}.",
         f"{int(rows['strict'].sum()):,} of {len(rows):,} replies had the strict [[Label]] form.",
+        *([searched.format(**search)] if search else []),
         *(f"Note: {warning}" for warning in run.info["warnings"]),
     ]
 

@@ -6,6 +6,7 @@
 __all__ = ['AnthropicBatches', 'AnthropicModel']
 
 # %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #fd5223d2
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -60,7 +61,16 @@ def _blocks(request: Request, prompt: str) -> list[Body]:
         )
     return blocks
 
-# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #5247b963
+# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #434806bd
+def _messages(role: str, said: Any) -> list[Body]:
+    if role != "tool":
+        return [{"role": role, "content": said}] * (role != "system")
+    call = json.loads(said)
+    use = {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["arguments"]}
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": call["result"]}
+    return [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+
+# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #baa59b1a
 _FINISH = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 
 
@@ -74,9 +84,16 @@ class AnthropicModel(Remote):
         settings: Body = {"max_tokens": request.max_new_tokens, "temperature": request.temperature}
         settings |= {"top_p": request.top_p} if request.temperature and request.top_p < 1 else {}
         turns = [*request.history, ("user", _blocks(request, prompt))]
-        messages: Body = {
-            "messages": [{"role": role, "content": said} for role, said in turns if role != "system"]
-        }
+        messages: Body = {"messages": [message for role, said in turns for message in _messages(role, said)]}
+        tools = [
+            {
+                "name": tool["name"],
+                "description": tool.get("description", ""),
+                "input_schema": tool["parameters"],
+            }
+            for tool in request.tools
+        ]
+        messages |= {"tools": tools} if tools else {}
         system = "\n\n".join(said for role, said in request.history if role == "system")
         return messages | ({"system": system} if system else {}), settings
 
@@ -93,4 +110,9 @@ class AnthropicModel(Remote):
             completion_tokens=usage.get("output_tokens"),
             cached_tokens=read,
             cache_write_tokens=written,
+            tool_calls=tuple(
+                {"id": block["id"], "name": block["name"], "arguments": block["input"]}
+                for block in answer["content"]
+                if block["type"] == "tool_use"
+            ),
         )

@@ -14,8 +14,6 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import tenacity
-
 from ...base.errors import Stopped
 from .faults import Passing
 from ..model import Deliver, Reply, failed
@@ -24,7 +22,7 @@ from ..model import Deliver, Reply, failed
 def _backed_off(first: float, failures: int) -> float:
     return min(first * 2.0 ** min(failures, 10), 30) * random.uniform(0.75, 1.25)
 
-# %% ../../../nbs/lib/generation/api/dispatch.ipynb #bd5fc9e4
+# %% ../../../nbs/lib/generation/api/dispatch.ipynb #ddd75360
 RATE_LIMIT_PATIENCE = 600.0  # seconds without one success
 
 
@@ -50,6 +48,8 @@ class Dispatcher:
         self.pause_until, self.last_success = 0.0, time.monotonic()
         self.changed, self.halt = threading.Condition(), threading.Event()
         self.error: BaseException | None = None
+        import tenacity
+
         self.retrying = tenacity.Retrying(
             sleep=self.halt.wait,  # type: ignore[arg-type]
             stop=tenacity.stop_after_attempt(retries + 1),

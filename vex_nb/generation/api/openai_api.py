@@ -8,6 +8,7 @@ __all__ = ['OpenAIBatches', 'OpenAIModel']
 # %% ../../../nbs/lib/generation/api/openai_api.ipynb #2fd5c7b8
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from .batches import Rejected, Results
@@ -56,7 +57,33 @@ class OpenAIBatches:
                 found[line["custom_id"]] = response["status_code"], response["body"]
         return found
 
-# %% ../../../nbs/lib/generation/api/openai_api.ipynb #ee407e90
+# %% ../../../nbs/lib/generation/api/openai_api.ipynb #41900727
+def _messages(role: str, said: Any) -> list[Body]:
+    if role != "tool":
+        return [{"role": role, "content": said}]
+    call = json.loads(said)
+    function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+    return [
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"id": call["id"], "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": call["id"], "content": call["result"]},
+    ]
+
+
+def _tool_call(call: Body) -> Body:
+    arguments = call["function"].get("arguments")
+    with suppress(ValueError, TypeError):
+        arguments = json.loads(arguments)
+    return {
+        "id": call.get("id", ""),
+        "name": call["function"]["name"],
+        "arguments": arguments if isinstance(arguments, dict) else {},
+    }
+
+# %% ../../../nbs/lib/generation/api/openai_api.ipynb #46ee637b
 class OpenAIModel(Remote):
     """A model behind the chat completions API."""
 
@@ -80,7 +107,9 @@ class OpenAIModel(Remote):
             image = {"type": "image_url", "image_url": {"url": request.image.url(request.image_size)}}
             content = [{"type": "text", "text": prompt}, image]
         turns = [*request.history, ("user", content)]
-        return {"messages": [{"role": role, "content": said} for role, said in turns]}, settings
+        messages: Body = {"messages": [message for role, said in turns for message in _messages(role, said)]}
+        tools = [{"type": "function", "function": tool} for tool in request.tools]
+        return messages | ({"tools": tools} if tools else {}), settings
 
     def read(self, answer: Body) -> Reply:
         if not answer.get("choices"):  # some gateways send their errors with status 200
@@ -100,4 +129,5 @@ class OpenAIModel(Remote):
             completion_tokens=usage.get("completion_tokens"),
             cached_tokens=details.get("cached_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or 0,
+            tool_calls=tuple(map(_tool_call, message.get("tool_calls") or ())),
         )

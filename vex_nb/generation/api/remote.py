@@ -23,7 +23,7 @@ from .secrets import check_url, redact
 from ..fitting import fit_roughly, without
 from ..model import ChatModel, Deliver, Reply, Request, failed
 
-# %% ../../../nbs/lib/generation/api/remote.ipynb #0e949ae0
+# %% ../../../nbs/lib/generation/api/remote.ipynb #99a52fdd
 Body = dict[str, Any]
 
 
@@ -42,6 +42,7 @@ class Remote(ChatModel):
     wait: bool = option(False, "wait for a batch to end")
 
     provider = default_url = path = ""
+    calls_tools = True
     options: ClassVar[Mapping[str, Any]] = {}  # for the SDK's `post`
     batch_api: ClassVar[Any]
 
@@ -100,7 +101,7 @@ class Remote(ChatModel):
     def finish(self, answer: Body, blank: Reply) -> Reply:
         """The reply in a successful answer. One with no text and no reason for that is an error."""
         reply = self.read(answer)
-        if reply.finish == "stop" and not reply.text.strip():
+        if reply.finish == "stop" and not reply.text.strip() and not reply.tool_calls:
             reply = replace(reply, finish="error", error="The server sent an empty reply.")
         return replace(
             reply, removed=blank.removed, sent={**blank.sent, "model": answer.get("model", self.model)}

@@ -7,6 +7,7 @@ __all__ = ['TRAINING_FORMAT', 'Local', 'HFModel', 'on_device']
 
 # %% ../../../nbs/lib/generation/local/hf.ipynb #0f7306ff
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -44,7 +45,16 @@ class Local(Model):
     def checkpoint(self) -> Checkpoint:
         return find_checkpoint(self.model, self.revision)
 
-# %% ../../../nbs/lib/generation/local/hf.ipynb #c1d399ea
+# %% ../../../nbs/lib/generation/local/hf.ipynb #f4c9d73a
+def _writes(config: Any) -> bool:
+    saved_as = " ".join(config.architectures or ())
+    encoder = type(config) in need("transformers", "local").MODEL_FOR_MASKED_LM_MAPPING
+    decodes = config.is_encoder_decoder or getattr(config, "is_decoder", False)
+    return not re.search("Classification|QuestionAnswering|MultipleChoice", saved_as) and bool(
+        decodes or not encoder
+    )
+
+# %% ../../../nbs/lib/generation/local/hf.ipynb #6d0c66ab
 TRAINING_FORMAT = 1
 _WINDOW = 4096  # prompts tokenized at a time, which bounds memory
 
@@ -92,7 +102,13 @@ class HFModel(Local, ChatModel):
     @cached_property
     def config(self) -> Any:
         loader = need("transformers", "local").AutoConfig
-        return pretrained(loader, self.checkpoint.base or self.checkpoint, **self.trust)
+        config = pretrained(loader, self.checkpoint.base or self.checkpoint, **self.trust)
+        if not _writes(config):
+            raise VexError(
+                f"{self.name} is a classifier or an encoder, and cannot write: as hf: it would get a random head. "
+                f"Use classifier:{self.model}."
+            )
+        return config
 
     @cached_property
     def prompter(self) -> Prompter:

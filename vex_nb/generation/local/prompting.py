@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from jinja2 import TemplateError
 
 from ...base.errors import VexError
 from ..fitting import fit, without
@@ -22,7 +21,7 @@ from ..model import Request, transcript
 def _broken(token: re.Match[str]) -> str:
     return f"{token[0][0]}\u200b{token[0][1:]}"
 
-# %% ../../../nbs/lib/generation/local/prompting.ipynb #9c6e7e99
+# %% ../../../nbs/lib/generation/local/prompting.ipynb #c60b527c
 class Prompter:
     """Renders, shortens and tokenizes prompts for one model. `processor` is None for a text-only model."""
 
@@ -47,6 +46,8 @@ class Prompter:
         self.opening = opening[0] if opening else ""  # some templates start the thinking for the model
 
     def render(self, prompt: str, image: bool = False, history: Sequence[tuple[str, str]] = ()) -> str:
+        from jinja2 import TemplateError
+
         *history, (_, prompt) = [
             (role, self.control.sub(_broken, text)) for role, text in (*history, ("user", prompt))
         ]

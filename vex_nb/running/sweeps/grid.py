@@ -25,13 +25,13 @@ from ...base.settings import sections
 from ...generation.api.secrets import check_no_secrets
 from ...generation.local.checkpoints import find_checkpoint
 from ...generation.local.hf import Local
-from ...generation.specs import is_own, unaliased
+from ...generation.specs import is_classifier, is_own, unaliased
 from ...perturbation.conditions import EntityShift
 from ..evaluation import estimate
 from ..options import OPTIONS, Setup
 from ..parameters import PARAMETERS, Parameters
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #e3cf95ff
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #e28f956d
 @dataclass(frozen=True)
 class Axes:
     """A sweep's own keys."""
@@ -39,7 +39,9 @@ class Axes:
     models: list[str] | None = option(None, "specs or aliases")
     tasks: list[str] | None = option(None, "as vex-nb run takes them")
     data: list[str] | None = option(None, "paths from the folder of settings.ini, or demo")
-    methods: list[str] | None = option(None, "each as --method takes it, or direct for one prompt")
+    methods: list[str] | None = option(
+        None, "each as --method takes it; direct is one prompt, and is all that a classifier gets"
+    )
     seeds: list[int] | None = option(None, "all in each cell")
     conditions: list[str] | None = option(None, "all in each cell")
     notebook: str = option("evaluate", "evaluate, finetune or contamination")
@@ -116,7 +118,7 @@ class Cell:
         found = estimate(given.model, self.data, given.task, **given.settings())
         return {name: found[name] for name in ("requests", "cost_low", "cost_high")}
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #6130ea13
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #64c97d9d
 _TRANSPORT = ("concurrency", "max_cost", "cache", "retries", "backoff", "timeout", "batch", "wait", "gpus")
 
 
@@ -129,9 +131,18 @@ def _stamp(given: Parameters, setup: Setup, data: Dataset) -> str:
     own += [digest(model.identity(), model.stamp())] if is_own(unaliased(given.model)[0]) else []
     own += [digest(data.label_sets, data.definitions)] if not kind_of(data.kind).label_sets else []
     experiment = (given.images, given.split, given.alpaca, given.share)
-    return digest(model.spec, weights, settings, setup.task.template, data.fingerprint(), *experiment, *own)
+    return digest(
+        model.spec,
+        weights,
+        settings,
+        setup.task.template,
+        data.fingerprint(),
+        *experiment,
+        *own,
+        *setup.sources(),
+    )
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #7c725a84
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #7dbdc989
 def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) -> Cell:
     check_no_secrets(parameters)
     check_limits(axes)
@@ -157,12 +168,10 @@ def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) ->
         "local": local,
         "splits": not model.batch,
     }
-    name = (
-        f"{slug(what)}-{slug(setup.name)}-{digest(axes.notebook, given.task, _stamp(given, setup, used))[:8]}"
-    )
+    name = f"{slug(what)}-{slug(setup.short_name)}-{digest(axes.notebook, given.task, _stamp(given, setup, used))[:8]}"
     return Cell(name, axes.notebook, parameters, about | more, gpus, axes.shards, data, given)
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #a5d76ef7
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #e096c63a
 def read_grid(name: str, settings: Mapping[str, Any] | None = None) -> list[Cell]:
     """The distinct cells of a sweep. `settings` replace those of its sections."""
     cells: dict[str, Cell] = {}
@@ -173,7 +182,7 @@ def read_grid(name: str, settings: Mapping[str, Any] | None = None) -> list[Cell
         lists = (axes.models or [], axes.tasks or [Parameters().task], axes.data or ["demo"], methods)
         for model, task, data, method in itertools.product(*lists):
             given = body | {"model": model, "task": task, "data": None if data == "demo" else data}
-            given["method"] = None if method == "direct" else method
+            given["method"] = None if method == "direct" or is_classifier(model) else method
             try:
                 cell = _cell(
                     axes, {key: value for key, value in given.items() if value not in (None, [], "")}, loaded

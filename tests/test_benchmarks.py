@@ -315,3 +315,35 @@ def test_each_says_whose_it_is_and_where_to_get_it(name):
     )
     with pytest.raises(vx.VexError, match="published at https"):
         vx.load_benchmark(name)
+
+
+@pytest.mark.parametrize(
+    "options", [{"sep": "\t", "header": False, "index": False}, {"sep": "\t"}, {"index": False}, {"sep": ";"}]
+)
+def test_liar_as_pandas_saves_it(options):
+    pd.DataFrame([LINE.split("\t")], columns=["id", "label", *"abcdefghijkl"]).to_csv("test.tsv", **options)
+    assert [(i.id, i.text, i.context) for i in vx.load_benchmark("liar", "test.tsv")] == [
+        ("1.json", '"An open quote', "a speech")
+    ]
+
+
+def test_gold_answers_in_a_prompt_are_said_in_the_run_and_the_table(samples):
+    data = vx.load_benchmark("averitec", samples / "averitec").head(8)
+    settings = [{}, {"method": "retrieve", "allow_undated": True}, {"template": "{text}"}]
+    runs = [vx.evaluate("always-refuted", data, **options) for options in settings]
+    assert ["annotators' own" in repr(run) for run in runs] == [True, True, False]
+    assert "for always-refuted, always-refuted (retrieve): The prompts hold" in repr(vx.results_table(runs))
+
+
+def test_predictions_under_the_makers_own_ids_and_words(samples):
+    files = sorted((samples / "fakenewsnet").glob("*.csv"))
+    theirs = pd.concat(pd.read_csv(file)[["id"]].assign(label=file.stem[-4:]) for file in files)
+    assert (
+        values(vx.import_predictions(vx.load_benchmark("fakenewsnet", files[0].parent), theirs))["accuracy"]
+        == 1
+    )
+    test = samples / "fakedes/test.xlsx"
+    assert (
+        values(vx.import_predictions(vx.load_benchmark("fakedes", test), test, label="CATEGORY"))["accuracy"]
+        == 1
+    )

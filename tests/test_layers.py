@@ -54,7 +54,7 @@ def test_the_core_names_no_benchmark_and_no_gold():
         for node in ast.walk(tree) if name.split(".")[1] in CORE else ():
             word = "" if id(node) in prose else getattr(node, "id", getattr(node, "value", ""))
             named = isinstance(word, str) and re.search(
-                r"(?i)livefact|vldbench|fakeddit|liar|fever|averitec|verite|fakenewsnet|fakedes|^multimodal$",
+                r"(?i)livefact|vldbench|fakeddit|(?<![a-z])liar|fever|averitec|verite|fakenewsnet|fakedes|^multimodal$",
                 word,
             )
             assert not named and not (isinstance(node, ast.Constant) and word in ("cls", "inf")), (name, word)

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import zipfile
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -72,9 +73,10 @@ def test_predictions_at_offsets_go_out_and_come_back():
     ("text", "message"),
     [
         ("id,label\n0,true\n0,false\n", "line 3: a second prediction"),
-        ("id,label\n0,maybe\n", "line 2: prediction is 'maybe'"),
+        ("id,label\n0,maybe\n", "line 2: label is 'maybe'"),
         ("id,label\na,true\nb,true\n", "no id from here on"),
-        ("id,answer\n0,true\n", "no column 'prediction'"),
+        ("id,answer\n0,true\n", "no column is called prediction"),
+        ("id,label,output\n0,false,true\n", "both 'label' and 'output'"),
     ],
 )
 def test_bad_predictions_are_named(text, message):
@@ -295,6 +297,13 @@ def with_column(**columns):
         ),
         ("predictions.parquet", with_column(reply="[[Fake]]"), True, ": 144 verdicts are not"),
         ("predictions.parquet", with_column(gold_cls="real"), True, ": 48 gold labels are not"),
+        (
+            "predictions.parquet",
+            lambda raw: pd.read_parquet(io.BytesIO(raw))[1:].to_parquet(),
+            True,
+            ": the rows are not",
+        ),
+        ("scores.csv", lambda raw: raw.splitlines()[0], True, ": 28 scores do not follow"),
     ],
 )
 def test_a_changed_file_is_named(study, name, change, cover_up, message):
@@ -311,3 +320,37 @@ def test_verifying_runs_no_code_and_opens_released_runs(study):
     assert vx.verify("other.zip").ok and not Path("ran").exists()
     with pytest.raises(vx.VexError, match="not a whole archive"):
         vx.verify("evil.py")
+
+
+def test_ids_are_found_wherever_they_stand_and_outweigh_order_and_cut_texts():
+    data = vx.load_table(
+        {"id": list("abcd"), "text": [f"The {n} ferry sank today" for n in "wxyz"], "label": LABELS * 2}
+    )
+    right = pd.Series(LABELS * 2, list("abcd"), name="label")[::-1]
+    right.to_csv("series.csv")
+    frame, cut = right.rename_axis("id").to_frame(), [f"The {n} fer" for n in "zyxw"]
+    for theirs in ("series.csv", frame, frame.rename_axis("ref").reset_index(), frame.assign(text=cut)):
+        assert vx.import_predictions(data, theirs).scores()["value"][0] == 1
+    assert vx.import_predictions(data, frame.rename(index={"a": "e"})).scores()["value"][0] == 0.75
+    assert vx.import_predictions(data, frame.assign(y_pred="true")).scores()["value"][0] == 0.5
+    by_order = vx.import_predictions(data, pd.DataFrame({"label": LABELS * 2}))
+    assert all(
+        words in repr(vx.results_table(by_order, system(data, 2)))
+        for words in ("their order", "4 events are too few")
+    )
+    assert vx.import_predictions(data, vx.export_predictions(by_order, "out.jsonl")).scores()["value"][0] == 1
+
+
+def test_a_chosen_metric_holds_at_offsets_too():
+    run = vx.evaluate("always-real")
+    wanted = run.scores().query("metric == 'accuracy'")["value"].mean()
+    assert vx.results_table(run, metric="accuracy").frame["value"][0] == pytest.approx(wanted)
+    for metric in ("f1", {"livefcat": "accuracy"}):
+        with pytest.raises(vx.VexError, match="Unknown"):
+            vx.results_table(run, metric=metric)
+
+
+def test_a_key_in_a_methods_arguments_reaches_no_name():
+    method = partial(lambda item, ask, api_key, k: ask(), api_key="hunter2", k=3)
+    run = vx.evaluate("always-true", claims(2), method=method)
+    assert "hunter2" not in contents(vx.pack(run, "study.zip")) and "k=3" in run.name

@@ -257,3 +257,39 @@ def test_samples_are_whole_events_of_any_data():
         )
         == 2
     )
+
+
+def test_an_event_may_be_named_after_its_first_item():
+    table = {
+        "id": range(1, 7),
+        "text": list("uvwxyz"),
+        "label": ["false", "true"] * 3,
+        "thread": [1, 1, 1, 4, 4, 4],
+    }
+    data, shown = vx.load_table(table, event="thread"), {}
+    vx.evaluate(
+        "always-true",
+        data,
+        train=data,
+        method=lambda i, ask: shown.update({i.id: {e.id for e in ask.examples(9)}}),
+    )
+    assert shown == dict.fromkeys("123", set("456")) | dict.fromkeys("456", set("123"))
+
+
+def test_other_dates_make_another_run():
+    runs = [
+        vx.evaluate("always-true", dated(date=[day] * 2), method="retrieve", corpus=NEWS)
+        for day in ("2031-05-02", "2031-06-01")
+    ]
+    assert runs[0].info["id"] != runs[1].info["id"] and len(vx.results_table(runs).frame) == 2
+
+
+def test_reused_results_are_said_and_a_vague_date_is_none():
+    def run(**options):
+        corpus = lambda query: [NEWS[0], {"title": "Ferry", "date": "2 days ago"}]  # noqa: E731
+        return repr(vx.evaluate("always-true", dated(), method="retrieve", corpus=corpus, **options))
+
+    said = [run(), run(), run(search_version="1"), run(search_version="1")]
+    assert ["search_version" in each for each in said] == [False, True, False, False] and "2 undated" in said[
+        0
+    ]

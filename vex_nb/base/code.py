@@ -42,14 +42,15 @@ def find_code(spec: str) -> Any:
         raise unknown(f"name in {place}:", name, (each for each in vars(module) if each[0] != "_"))
     return getattr(module, name)
 
-# %% ../../nbs/lib/base/code.ipynb #bce0edae
+# %% ../../nbs/lib/base/code.ipynb #1b6dc587
 def name_of(function: Any) -> str:
-    """A function's name, with the arguments that `functools.partial` has fixed where they are plain values."""
+    """A function's name, with the arguments that `functools.partial` has fixed where they are plain values and no secrets."""
     if isinstance(function, functools.partial):
         fixed = (
             f" {name}={value}"
             for name, value in function.keywords.items()
             if isinstance(value, str | int | float)
+            and not re.search(r"(?i)key|secret|password|auth|token(?!s)", name)
         )
         return name_of(function.func) + "".join(fixed)
     return str(getattr(function, "__name__", type(function).__name__))

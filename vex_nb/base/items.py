@@ -59,14 +59,15 @@ class Item:
     categories: tuple[str, ...] = ()
     meta: Mapping[str, Any] = field(default_factory=dict)  # a table's other columns
 
-# %% ../../nbs/lib/base/items.ipynb #0fdc927c
+# %% ../../nbs/lib/base/items.ipynb #bd9ff330
 def _hash(item: Item, with_meta: bool) -> str:
     i, evidence = item, [(e.title, e.source, e.published and e.published.isoformat()) for e in item.evidence]
     bodies, meta = [e.body for e in item.evidence if e.body], dict(item.meta) if with_meta else {}
     own = digest(i.id, i.offset, i.event, i.text, dict(i.labels), i.context, i.headline, i.caption)
+    meta |= {"date": item.date} if with_meta and item.date else {}
     return own + digest(evidence) + (digest(bodies, meta) if bodies or meta else "")
 
-# %% ../../nbs/lib/base/items.ipynb #71d597ae
+# %% ../../nbs/lib/base/items.ipynb #ee8bfeb7
 @dataclass(frozen=True, repr=False)
 class Dataset:
     """Items of one `kind` (`table`, or a benchmark's name) with their label sets and provenance."""
@@ -109,7 +110,7 @@ class Dataset:
         return self.with_items(item for item in self if item.id in kept)
 
     def fingerprint(self) -> str:
-        """A hash of the ids, texts, evidence and labels, and of the other columns that a model may see."""
+        """A hash of the ids, texts, evidence and labels, and of the dates and other columns that a model may see."""
         with_meta = self.kind in KINDS and "meta" not in KINDS[self.kind].hidden
         return digest([_hash(item, with_meta) for item in self])
 

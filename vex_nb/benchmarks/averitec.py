@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..base.errors import Notes, VexError
 from ..base.files import write_json
@@ -23,7 +22,7 @@ from ..data.formats import Source, as_text
 from ..data.reading import Row, read_rows
 from ..data.values import DateReader, read_list, read_nested
 from ..methods.benchmark import Benchmark
-from ..methods.tasks import Task
+from ..running.runs import Run
 
 # %% ../../nbs/lib/benchmarks/averitec.ipynb #857b0d7b
 def _answers(entry: Any) -> Iterator[Any]:
@@ -99,7 +98,7 @@ def _item_scores(item: Item, verdict: str | None, evidence: Sequence[Evidence]) 
     found = evidence_meteor(evidence, item.evidence)
     return {"averitec_score": verdict == item.labels["label"] and found > 0.25, "evidence_meteor": found}
 
-# %% ../../nbs/lib/benchmarks/averitec.ipynb #51c5adb1
+# %% ../../nbs/lib/benchmarks/averitec.ipynb #b4bf2471
 def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> None:
     records = [
         {"claim_id": int(item.id) if item.id.isdecimal() else item.id, "claim": item.text}
@@ -111,11 +110,10 @@ def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> 
     write_json(path, records)
 
 
-def _cautions(task: Task, predictions: pd.DataFrame) -> Iterator[str]:
-    if "{evidence}" in task.template and "searches" not in predictions:
-        yield "The items' evidence is the annotators' own questions and answers. Scores with it are not those of the shared task."
-    if "evidence" not in predictions:
-        yield "No evidence came with the verdicts, so averitec_score is 0. A method such as decompose gives some."
+def _cautions(run: Run) -> Iterator[str]:
+    gold = {item.id: [entry.body for entry in item.evidence if len(entry.body) > 20] for item in run.data}
+    if any(answer in call.prompt for call in run.calls.itertuples() for answer in gold[call.item_id]):
+        yield "The prompts hold the annotators' own answers, so the scores are not those of the shared task."
 
 
 AVERITEC = Benchmark(

@@ -14,14 +14,15 @@ from ..data.reading import Row, read_rows
 from ..methods.benchmark import Benchmark
 from ..methods.tasks import Task
 
-# %% ../../nbs/lib/benchmarks/fakedes.ipynb #99a75365
+# %% ../../nbs/lib/benchmarks/fakedes.ipynb #b1acafa4
 _LABELS = ("fake", "true")
+_SPELLINGS = {"false": "fake", "falso": "fake", "verdadero": "true"}
 _SPLITS = {"test": ["test"], "dev": ["development", "dev"], "train": ["train"]}
 _COLUMNS = {"id": [], "label": ["category"], "topic": ["topics"], "source": [], "headline": [], "text": []}
 
 
 def _article(row: Row) -> Item:
-    gold = gold_of(row, _LABELS, {"false": "fake", "falso": "fake", "verdadero": "true"})
+    gold = gold_of(row, _LABELS, _SPELLINGS)
     topics = tuple(filter(None, [row.text("topic")]))
     return Item(
         row.text("id"),
@@ -40,7 +41,7 @@ def load_fakedes(source: Source, split: str | None = None, encoding: str | None 
     about = f"FakeDeS {name}", "the corpus's authors (Posadas-Durán et al., 2019)", notes.report()
     return Dataset("fakedes", items, *about, training_file=train)
 
-# %% ../../nbs/lib/benchmarks/fakedes.ipynb #b71b89ae
+# %% ../../nbs/lib/benchmarks/fakedes.ipynb #3621c310
 FAKEDES = Benchmark(
     "fakedes",
     load_fakedes,
@@ -56,6 +57,7 @@ FAKEDES = Benchmark(
         )
     ],
     headline="f1",
+    spellings=_SPELLINGS,
     splits=_SPLITS,
     title="FakeDeS",
     credit="Posadas-Durán, Gómez-Adorno, Sidorov and Escobar, 2019; Aragón et al., 2020; Gómez-Adorno et al., 2021",

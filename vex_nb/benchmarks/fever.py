@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..base.errors import Notes
 from ..base.files import PathLike, write_text
@@ -27,8 +26,8 @@ from ..data.reading import Row, read_rows
 from ..data.sources import locate, table_files
 from ..data.values import read_nested
 from ..methods.benchmark import Benchmark, Measure
-from ..methods.tasks import Task
 from ..running.recording import evidence_of
+from ..running.runs import Run
 
 # %% ../../nbs/lib/benchmarks/fever.ipynb #36edba94
 def _read_evidence(entries: Any) -> list[Evidence]:
@@ -125,7 +124,7 @@ def _summarise(found: Mapping[Measure, Any]) -> dict[Measure, Any]:
     recall = found[None, "label", "evidence_recall"]
     return {(None, "label", "evidence_f1"): 2 * precision * recall / np.maximum(precision + recall, 1e-12)}
 
-# %% ../../nbs/lib/benchmarks/fever.ipynb #a230de5d
+# %% ../../nbs/lib/benchmarks/fever.ipynb #1cc4e9e5
 def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> None:
     records = (
         {
@@ -138,9 +137,11 @@ def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> 
     write_text(path, "".join(json.dumps(record) + "\n" for record in records))
 
 
-def _cautions(task: Task, predictions: pd.DataFrame) -> Iterator[str]:
-    if not any(_pointers(evidence_of(row)) for row in predictions.itertuples()):
-        yield "No sentences came with the verdicts, so fever_score counts only 'not enough info'. Try retrieve."
+def _cautions(run: Run) -> Iterator[str]:
+    if (
+        given := [each for row in run.predictions.itertuples() for each in evidence_of(row)]
+    ) and not _pointers(given):
+        yield "The evidence has no ids such as Page#3, so none of it counts. Read the makers' pages with fever_corpus."
 
 
 FEVER = Benchmark(

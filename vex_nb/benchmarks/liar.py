@@ -6,7 +6,10 @@
 __all__ = ['LIAR', 'load_liar']
 
 # %% ../../nbs/lib/benchmarks/liar.ipynb #51201a9b
-from collections.abc import Iterator
+import csv
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..base.decoding import encoding_of
@@ -18,22 +21,38 @@ from ..data.reading import Row
 from ..data.values import read_list
 from ..methods.benchmark import Benchmark
 
-# %% ../../nbs/lib/benchmarks/liar.ipynb #b1667296
+# %% ../../nbs/lib/benchmarks/liar.ipynb #e28a5b52
 _LABELS = ("pants-fire", "false", "barely-true", "half-true", "mostly-true", "true")
 _FIELDS = ("id", "label", "statement", "subjects", "speaker", "job", "state", "party", *[""] * 5, "context")
 
 
+def _cells(lines: Sequence[str]) -> list[list[str]]:
+    """Each line's fields. A copy from a spreadsheet or pandas is known by its quoting of every field with a quote."""
+    plain = [line.split("\t") for line in lines]
+    marked = [cell for cells in plain for cell in cells if '"' in cell]
+    quoted = any('""' in cell for cell in marked) and all(
+        re.fullmatch(r'"([^"]|"")*"', cell) for cell in marked
+    )
+    separator = max("\t,;", key=lambda each: min(lines[0].count(each), len(_FIELDS) - 1) if lines else 0)
+    return (
+        plain
+        if separator == "\t" and not quoted
+        else [next(csv.reader([line], delimiter=separator)) for line in lines]
+    )
+
+
 def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
+    if zipfile.is_zipfile(path):
+        raise VexError(f"{path} is an archive or a workbook. Unpack it, or save it as tab-separated text.")
     lines = path.read_text(encoding_of(path, encoding)).rstrip("\x1a").split("\n")
-    for number, line in enumerate(lines, 1):
-        cells = line.rstrip("\t ").split("\t")
-        if not line.strip() or [cell.strip().lower() for cell in cells[1:2]] == ["label"]:
+    filled = {number: line for number, line in enumerate(lines, 1) if line.strip("\t,; ")}
+    for number, cells in zip(filled, _cells(list(filled.values())), strict=True):
+        cells = cells[1:] if len(cells) > 2 and cells[1].endswith(".json") else cells  # pandas' index
+        if "label" in (cell.strip().lower() for cell in cells[1:3]):
             continue
-        if not 3 <= len(cells) <= len(_FIELDS) or (
-            number == len(lines) and line.count("\t") < len(_FIELDS) - 1
-        ):
+        if len(cells) < (len(_FIELDS) if number == len(lines) else 3) or any(cells[len(_FIELDS) :]):
             raise VexError(
-                f"{path}, line {number}: LIAR has 14 fields between tabs, and this has {len(cells)}. Is it cut off?"
+                f"{path}, line {number}: LIAR has 14 fields, and this has {len(cells)}. Is it cut off?"
             )
         yield Row(f"{path}, line {number}", dict(zip(_FIELDS, cells, strict=False)))
 

@@ -90,7 +90,7 @@ _METRICS: dict[str, Metric] = {
     ),
 }
 
-# %% ../../nbs/lib/benchmarks/verite.ipynb #93886e40
+# %% ../../nbs/lib/benchmarks/verite.ipynb #705c3dc6
 VERITE = Benchmark(
     "verite",
     load_verite,
@@ -100,7 +100,7 @@ VERITE = Benchmark(
     headline="accuracy",
     metrics=_METRICS,
     probes=("no-image",),
-    cautions=lambda task, predictions: [] if task.uses_image else [_CAPTIONS_ONLY],
+    cautions=lambda run: [] if run.info["task"]["uses_image"] else [_CAPTIONS_ONLY],
     splits=_SPLITS,
     title="VERITE",
     credit="Stefanos-Iordanis Papadopoulos, Christos Koutlis, Symeon Papadopoulos and Panagiotis Petrantonakis, IJMIR 2024",

@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..base.errors import VexError
 from ..base.items import Evidence
 from .formats import as_text, squash
 from .reading import Row
@@ -48,9 +49,11 @@ def as_evidence(found: Mapping[str, Any], dates: DateReader, row: Row) -> Eviden
     title, source, mark, body = (as_text(found.get(name)) for name in ("title", "source", "id", "body"))
     return Evidence(title, source, dates(found.get("date"), row), mark, body=body)
 
-# %% ../../nbs/lib/data/documents.ipynb #25b6634b
-def evidence_list(entries: Any, where: str = "The evidence", day_first: bool | None = None) -> list[Evidence]:
-    """`Evidence`, records and passages, all as `Evidence`."""
+# %% ../../nbs/lib/data/documents.ipynb #ba7981e1
+def evidence_list(
+    entries: Any, where: str = "The evidence", day_first: bool | None = None, any_date: bool = False
+) -> list[Evidence]:
+    """`Evidence`, records and passages, all as `Evidence`. With `any_date`, one such as "2 days ago" is no date."""
     entries = entries.to_dict("records") if isinstance(entries, pd.DataFrame) else entries or ()
     entries, row = [entries] if isinstance(entries, str | Mapping | Evidence) else entries, Row(where, {})
     found = [
@@ -60,6 +63,11 @@ def evidence_list(entries: Any, where: str = "The evidence", day_first: bool | N
         for each in entries
     ]
     dates = DateReader((each.get("date") for each in found if isinstance(each, dict)), day_first)
+    for each in (each for each in found if any_date and isinstance(each, dict)):
+        try:
+            dates(each.get("date"), row)
+        except VexError:
+            del each["date"]
     return [each if isinstance(each, Evidence) else as_evidence(each, dates, row) for each in found if each]
 
 

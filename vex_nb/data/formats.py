@@ -89,7 +89,7 @@ def _is_unquoted(lines: Iterable[str]) -> bool:
     except csv.Error:
         return True
 
-# %% ../../nbs/lib/data/formats.ipynb #74e43677
+# %% ../../nbs/lib/data/formats.ipynb #02dd4ab8
 def _csv(path: Path, encoding: str, names: Container[str], notes: Notes) -> _Records:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     with path.open(encoding=encoding, newline="") as file:
@@ -106,6 +106,8 @@ def _csv(path: Path, encoding: str, names: Container[str], notes: Notes) -> _Rec
     try:
         found = {sep: _header_at(csv.reader(lines[:40], delimiter=sep), names) for sep in ",\t;|"}
         separator = max(found, key=lambda sep: (found[sep][0], found[sep][0][1] == 1 and sep == "\t"))
+        if found[separator][0] == (1, 1) and lines[0][0] in found:  # as pandas writes a series: ,label
+            separator = lines[0][0]
         (_, width), header_at = found[separator]
         literal = separator == "\t" and _is_unquoted(lines[header_at:])
         reader = csv.reader(

@@ -13,8 +13,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ..base.code import find_code
 from ..base.decoding import encoding_of
 from ..base.errors import VexError, log, unknown
@@ -31,7 +29,7 @@ from ..data.values import read_label
 from .tasks import Task
 from .templates import TEXTS, columns_of, default_template
 
-# %% ../../nbs/lib/methods/benchmark.ipynb #01b7ec94
+# %% ../../nbs/lib/methods/benchmark.ipynb #ab8aca21
 Metric = Callable[[Any, Any], float]  # of gold and predicted labels
 Measure = tuple[int | None, str | None, str]  # offset, gold, metric
 
@@ -49,7 +47,7 @@ class Benchmark(Kind):
     `item_scores(item, verdict, evidence)` gives a row's share in the official scores that need its evidence, of which
     `official` ranks systems. `read_evidence` reads evidence in the makers' form, `write_predictions(path, rows)` writes
     rows of item, verdict and evidence in their format, and `corpus(path)` reads their documents.
-    `cautions(task, predictions)` gives what a reader of a run must be told.
+    `cautions(run)` gives what a reader of its scores must be told. `spellings` maps other words to its labels.
     """
 
     load: Callable[..., Dataset] = load_table
@@ -73,7 +71,8 @@ class Benchmark(Kind):
     read_evidence: Callable[[Any], list[Evidence]] = evidence_list
     write_predictions: Callable[[Path, Iterable[tuple[Item, str, Sequence[Evidence]]]], None] | None = None
     corpus: Callable[[Any], Corpus] = Corpus
-    cautions: Callable[[Task, pd.DataFrame], Iterable[str]] | None = None
+    cautions: Callable[[Any], Iterable[str]] | None = None
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         tasks = self.tasks or [Task(self.name, rationale=False)]

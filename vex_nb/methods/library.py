@@ -27,19 +27,25 @@ from ..data.corpus import Corpus, Found, WordIndex, cut_results, search_words, t
 from ..data.documents import evidence_list, evidence_record
 from ..data.evidence import cut_off
 
-# %% ../../nbs/lib/methods/library.ipynb #2306fc0a
+# %% ../../nbs/lib/methods/library.ipynb #6fe140df
 SEARCH_FORMAT = 1
 
 
 class StoredSearch:
     """A search function behind the cache and the cut."""
 
-    def __init__(self, function: Callable[..., Iterable[Any]], cache: PathLike | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Iterable[Any]],
+        cache: PathLike | None = None,
+        version: str | None = None,
+    ) -> None:
         self.function, self._takes = function, inspect.signature(function).parameters
-        self._mark = steady(self.state())
+        self._mark = steady(self.state()) if version is None else digest(name_of(function), version)
         home = Path(cache or folder("cache")).expanduser() / f"search-{self._mark[:20]}"
         self.journal = Journal(home, SEARCH_FORMAT, {"search": name_of(function)})
         self.results = {record["key"]: record["results"] for record in self.journal.news()}
+        self._doubtful, self.reused = set(self.results if version is None else ()), set[str]()
 
     def __repr__(self) -> str:
         return f"<Search function {name_of(self.function)}>"
@@ -64,18 +70,19 @@ class StoredSearch:
             else []
         )
         if (key := digest(query, more, named)) not in self.results:
-            found = evidence_list(self.function(query, *more, **named), name_of(self.function))
+            found = evidence_list(self.function(query, *more, **named), name_of(self.function), any_date=True)
             self.results[key] = list(map(evidence_record, found))
             self.journal.add({"key": key, "results": self.results[key]})
+        self.reused |= {key} & self._doubtful
         return cut_results(evidence_list(self.results[key], "The cache"), k, until, allow_undated)
 
-# %% ../../nbs/lib/methods/library.ipynb #27d4ef5e
+# %% ../../nbs/lib/methods/library.ipynb #c5b4cf2d
 def kinship(item: Item) -> set[str]:
     """Two items that share one of these are about the same thing."""
     return {
         digest(search_words(item.text) or item.text),
-        *([item.event] if item.event not in ("", item.id) else []),
-    }
+        item.event,
+    } - {""}
 
 # %% ../../nbs/lib/methods/library.ipynb #c1ac30ac
 class Examples:

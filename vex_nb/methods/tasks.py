@@ -23,7 +23,7 @@ from ..generation.simple import written
 from .parsing import is_refusal, parse_verdict
 from .templates import FIELDS, TEXTS, columns_of, fields_of, fill, label_fields, shown_evidence
 
-# %% ../../nbs/lib/methods/tasks.ipynb #217fa478
+# %% ../../nbs/lib/methods/tasks.ipynb #7366ac83
 STATUSES = ("ok", "unparsed", "truncated", "refused", "error")
 Parser = Callable[[str, Sequence[str], str], tuple[str | None, bool]]
 
@@ -49,7 +49,6 @@ class Task:
     sample: int | None = option(
         None,
         "for each seed, up to this many items, in whole events; of articles, as many of each label",
-        "--sample N",
         ge=1,
     )
     scoring: bool = option(False, "compare the labels' probabilities; generate nothing", "--scoring")

@@ -9,6 +9,7 @@ __all__ = ['compare', 'headline_measure', 'ranked_draws', 'leaderboard']
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
 from ..base.code import name_of
@@ -102,7 +103,7 @@ def headline_measure(runs: Sequence[Run], metric: str | None = None) -> Measure:
         metric or benchmark.headline,
     )
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #8b869b8d
+# %% ../../nbs/lib/reporting/comparisons.ipynb #612aabd5
 def ranked_draws(
     runs: Sequence[Run],
     metric: str | Metric | None = None,
@@ -116,7 +117,11 @@ def ranked_draws(
     clean = [slim(run.predictions, strict).query("condition == 'clean'") for run in runs]
     scorer, resampler = Scorer(clean[0], own), Resampler(clean[0]["event_id"])
     every = [scorer.draws(rows, resampler) for rows in clean]
-    if (measure := headline_measure(runs, name)) not in every[0]:
+    measure, parts = headline_measure(runs, name), [key for key in every[0] if key[2] == name]
+    if measure[2] != name and parts:  # one of ours, on data with offsets
+        means = [np.mean([each[key] for key in parts], axis=0) for each in every]
+        return (None, None, str(name)), means, len(resampler.events)
+    if measure[2] != name or measure not in every[0]:
         raise unknown("metric", name, dict.fromkeys(key[2] for key in every[0]))
     return measure, [each[measure] for each in every], len(resampler.events)
 

@@ -16,18 +16,18 @@ import numpy as np
 import pandas as pd
 
 from ..base.display import block
-from ..base.errors import VexError
+from ..base.errors import VexError, unknown
 from ..base.files import PathLike, write_text
 from ..methods.benchmark import benchmark_of, benchmarks
 from ..metrics.bootstrap import interval
-from ..metrics.paired import adjust, difference_test
+from ..metrics.paired import adjust, difference_test, hopeless
 from ..metrics.scores import Metrics
 from .comparisons import ranked_draws
 from .study import Study
 from .tables import latex_table
 from ..running.runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/reporting/results.ipynb #efebf023
+# %% ../../nbs/lib/reporting/results.ipynb #380c2ca9
 def _metric_for(runs: Sequence[Run], metric: str | Mapping[str, str] | None) -> str | None:
     about = runs[0].info["data"]
     chosen = metric.get(about["name"], metric.get(about["kind"])) if isinstance(metric, Mapping) else metric
@@ -41,9 +41,9 @@ def _column(runs: Sequence[Run], metric: str | None, metrics: Metrics | None) ->
     tests = pd.DataFrame(difference_test(draws[best] - each, events) for each in draws).drop(index=best)
     table = pd.DataFrame(interval(each, events) for each in draws).join(adjust(tests)["p_adjusted"])
     table = table.assign(metric=measure[2], best=np.isclose(table["value"], draws[best][0]))
-    return table.assign(tied=~table["best"] & ~(table["p_adjusted"] < 0.05))
+    return table.assign(events=events, tied=~table["best"] & ~(table["p_adjusted"] < 0.05))
 
-# %% ../../nbs/lib/reporting/results.ipynb #dd1d79e2
+# %% ../../nbs/lib/reporting/results.ipynb #c080158e
 def _effort(run: Run) -> dict[str, Any]:
     rows, calls = (each[each["condition"] == "clean"] for each in (run.predictions, run.calls))
     seeds, known = rows["seed"].nunique(), "imported" not in run.info
@@ -53,6 +53,7 @@ def _effort(run: Run) -> dict[str, Any]:
         "rows": len(rows) / seeds,
         "calls": len(calls) / seeds if known else np.nan,
         "cost": rows["cost"].sum(skipna=False) / seeds if "cost" in rows else _cost_of_a_pass(run) / seeds,
+        "cautions": " ".join(run.info.get("cautions", ())),
         "no_verdict": float((rows["status"] != "ok").mean()),
     }
 
@@ -61,7 +62,7 @@ def _cost_of_a_pass(run: Run) -> float:
     usage = run.info["usage"]
     return float(np.nan if usage["cost"] is None else usage["cost"] / usage["passes"])
 
-# %% ../../nbs/lib/reporting/results.ipynb #37c4b0ef
+# %% ../../nbs/lib/reporting/results.ipynb #95834abd
 _TITLES = {"macro_f1": "Macro-F1", "f1": "F1"}
 _LEGEND = (
     "Percent, with 95% intervals from resampling events. Bold: the best. †: not significantly below the best (paired test, "
@@ -106,7 +107,15 @@ class ResultsTable:
         places = "; ".join(
             f"{row.method} on {row.data.rpartition(': ')[0]}, {row.no_verdict:.0%}" for row in silent
         )
-        return [_LEGEND, *[f"Without a verdict, and so wrong: {places}."] * bool(places)]
+        notes = [_LEGEND, *[f"Without a verdict, and so wrong: {places}."] * bool(places)]
+        for data, part in self.frame.groupby(self.frame["data"].str.rpartition(": ")[0], sort=False):
+            if hopeless(len(part) - 1, events := part["events"].max()):
+                notes.append(f"{data}: {events} events are too few for any difference to be significant.")
+            for caution, rows in part[part["cautions"] != ""].groupby("cautions"):
+                notes.append(
+                    f"{data}{'' if len(rows) == len(part) else ', for ' + ', '.join(rows['method'])}: {caution}"
+                )
+        return notes
 
     def to_frame(self) -> pd.DataFrame:
         """The table as text, with * for the best."""
@@ -180,7 +189,7 @@ Method<% for data, size, metric in table.heads() %>
 <% endfor %>
 """
 
-# %% ../../nbs/lib/reporting/results.ipynb #21ab8477
+# %% ../../nbs/lib/reporting/results.ipynb #db8d5509
 def results_table(
     *runs: RunsLike,
     metric: str | Mapping[str, str] | None = None,
@@ -190,6 +199,11 @@ def results_table(
     """Runs by name and data set. `metric` replaces the headline score, for all, or by benchmark or data set's name."""
     if not (given := [run for run in as_runs(*runs) if run.labelled]):
         raise VexError("There are no runs with scores to put in a table.")
+    known = dict.fromkeys(run.info["data"][key] for run in given for key in ("kind", "name"))
+    if isinstance(metric, Mapping) and (
+        strange := [key for key in metric if key not in {*known, *benchmarks()}]
+    ):
+        raise unknown("data set", strange[0], known)
     names, hashes = [run.name for run in given], [run.info["data"]["hash"] for run in given]
     sections = defaultdict(list)
     for run in sorted(Study(given).runs, key=lambda run: hashes.index(run.info["data"]["hash"])):

@@ -89,7 +89,7 @@ def _shard(samples: Mapping[int, Dataset], index: int, count: int) -> dict[int, 
     }
     return {seed: part for seed, part in parts.items() if len(part)}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #04fe8364
+# %% ../../nbs/lib/running/evaluation.ipynb #357c85dd
 class Plan(Setup):
     """All the cases of a run, and the `job` that answers them. Takes the arguments of `evaluate`.
 
@@ -123,6 +123,7 @@ class Plan(Setup):
                 self.data.fingerprint(),
                 steady(self.job.mark()),
                 *self.sources(),
+                [case.item.date for case in self.cases],
             ]
         self.id = digest(*marks)
 
@@ -207,14 +208,14 @@ def _changes(plan: Plan) -> dict[str, dict[str, float]]:
     }
     return {name: measure_change(before.items, items, plan.task.image_size) for name, items in after.items()}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #f3c0503d
+# %% ../../nbs/lib/running/evaluation.ipynb #692df58a
 def _recorded(plan: Plan, answers: Answers) -> Run:
     table, calls = _tables(plan, answers)
     data, jobs = plan.data, [plan.job] if isinstance(plan.job, Job) else plan.job.jobs
     model, *others = (
         {"name": j.model.name, "spec": j.model.spec, "identity": j.cache.identity} for j in jobs
     )
-    table, cautions = with_item_scores(table, data), benchmark_of(data.kind).cautions
+    table, benchmark = with_item_scores(table, data), benchmark_of(data.kind)
     warnings = warnings_of(plan.task, table, table if calls is None else calls)
     warnings += [*(line for job in jobs for line in doubts_about(job)), *_idle(plan), *plan.warnings]
     info: dict[str, Any] = run_record(
@@ -225,7 +226,7 @@ def _recorded(plan: Plan, answers: Answers) -> Run:
         "changes": _changes(plan),
         "settings_sent": settings_sent(answers.distinct),
         "usage": usage_of(jobs) | {"passes": len(plan.conditions)},
-        "warnings": [*warnings, *(cautions(plan.task, table) if cautions else ())],
+        "warnings": warnings,
     }
     info |= {"train": plan.trained_on} if plan.trained_on else {}
     if isinstance(plan.job, Rounds):
@@ -233,7 +234,14 @@ def _recorded(plan: Plan, answers: Answers) -> Run:
         code = digest(steady(plan.job.mark()), *plan.sources())
         info |= searched | {"method": {"name": plan.method_name, "code": code, "other_models": others}}
         info["warnings"] += doubts
-    return Run(table, info, None, data, _calls=calls, metrics=plan.metrics)
+    run = Run(table, info, None, data, _calls=calls, metrics=plan.metrics)
+    if benchmark.official and "evidence" not in table:
+        warnings.append(
+            f"No evidence came with the verdicts, which {benchmark.official} needs. Try a method that searches."
+        )
+    info["cautions"] = list(benchmark.cautions(run) if benchmark.cautions else ())
+    warnings += info["cautions"]
+    return run
 
 
 def _holds_more(out: Path, run: Run) -> bool:

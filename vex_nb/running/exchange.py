@@ -7,7 +7,7 @@ __all__ = ['import_predictions', 'export_predictions']
 
 # %% ../../nbs/lib/running/exchange.ipynb #1497d856
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,13 +15,14 @@ import numpy as np
 import pandas as pd
 
 from ..base.errors import Notes, VexError
-from ..base.files import PathLike, write_csv
+from ..base.files import PathLike, write_csv, write_text
 from ..base.hashing import digest
 from ..base.items import Dataset, Evidence
-from ..data.formats import Source
+from ..data.corpus import search_words
+from ..data.formats import Source, as_text
 from ..data.reading import Row, read_rows
 from ..data.sources import locate
-from ..data.values import read_label, read_nested
+from ..data.values import label_key, read_label, read_nested
 from ..generation.model import Reply, Request
 from ..generation.simple import written
 from ..methods.benchmark import benchmark_of
@@ -38,43 +39,81 @@ from vex_nb.running.recording import (
 )
 from .runs import Run, load_run
 
-# %% ../../nbs/lib/running/exchange.ipynb #f857f122
+# %% ../../nbs/lib/running/exchange.ipynb #86eb9c32
 _COLUMNS = {
-    "item_id": ["id", "claim_id", "index"],
-    "prediction": ["predicted_label", "pred_label", "predicted", "pred", "verdict", "label"],
+    "item_id": ["id", "claim_id"],
+    "prediction": "predicted_label pred_label predictions predicted pred preds y_pred model_label".split(),
+    "label": ["verdict"],
     "predicted_evidence": ["evidence", "questions", "string_evidence"],
     "claim": ["text", "statement"],
     "offset": [],
+    "index": [],
 }
 
 
+def _stated_ids(rows: Sequence[Row], known: Container[str]) -> list[str]:
+    """The id column, or else any column that mostly holds the data's ids."""
+    if "item_id" in rows[0].cells:
+        return [row.text("item_id") for row in rows]
+    columns = (
+        [as_text({**row.rest, **row.cells}.get(name)) for row in rows] for name in [*rows[0].rest, "index"]
+    )
+    return next(
+        (ids for ids in columns if 2 * sum(mark in known for mark in set(ids)) > len(ids)), [""] * len(rows)
+    )
+
+
 def _ids_of(rows: Sequence[Row], data: Dataset, notes: Notes) -> list[str]:
-    texts = {item.id: item.text.split() for item in data}
-    ids, claims = [row.text("item_id") for row in rows], [row.text("claim").split() for row in rows]
-    known = [
-        not claim or texts[mark] == claim for mark, claim in zip(ids, claims, strict=True) if mark in texts
-    ]
-    by_order = len(rows) == len(texts) and (benchmark_of(data.kind).write_predictions or not any(ids))
-    if known and all(known) and (len(known) == len(rows) or any(claims) or not by_order):
+    texts, waiting = {item.id: tuple(search_words(item.text)) for item in data}, defaultdict(list)
+    for mark, text in reversed(texts.items()):
+        waiting[text].append(mark)
+    ids, claims = _stated_ids(rows, texts), [tuple(search_words(row.text("claim"))) for row in rows]
+    pairs = [(texts[mark], claim) for mark, claim in zip(ids, claims, strict=True) if mark in texts]
+    at_odds = any(
+        b and a != b and (b in waiting or 2 * len({*a} & {*b}) < min(len({*a}), len({*b}))) for a, b in pairs
+    )
+    positions = list(texts) == list(map(str, range(len(rows)))) and all(map(str.isdecimal, ids))
+    in_order = (
+        positions
+        and len(pairs) < len(rows)
+        and ids == sorted(ids, key=int)
+        and benchmark_of(data.kind).official
+    )
+    if pairs and not at_odds and (any(claims) or not in_order):
         return ids
     if any(claims):
-        notes.add("The file's ids are not the data's, so its rows were paired by their texts")
-        waiting = defaultdict(list)
-        for mark, text in reversed(texts.items()):
-            waiting[tuple(text)].append(mark)
-        return [marks.pop() if (marks := waiting[tuple(claim)]) else "" for claim in claims]
-    if by_order:
-        notes.add("The file's ids are not the data's, so its rows were paired by their order")
+        notes.add(_PAIRED + "their texts")
+        return [marks.pop() if (marks := waiting[claim]) else "" for claim in claims]
+    if in_order or (len(rows) == len(texts) and not any(ids)):
+        notes.add(_PAIRED + "their order")
         return list(texts)
     raise rows[0].error(
         f"no id from here on is one of the data's, such as {data[0].id!r}. Name their column with id=."
     )
 
-# %% ../../nbs/lib/running/exchange.ipynb #1cd512c1
+
+_PAIRED = "The file lacks the data's ids, so its rows were paired by "
+
+# %% ../../nbs/lib/running/exchange.ipynb #49d2cc52
+def _verdict_column(rows: Sequence[Row], labels: Sequence[str]) -> str:
+    if any("prediction" in row.cells for row in rows):
+        return "prediction"
+    if not any("label" in row.cells for row in rows):
+        raise rows[0].error("no column is called prediction or label. Name yours with label=.")
+    for name in rows[0].rest:
+        words = {label_key(as_text(row.rest.get(name))) for row in rows} - {""}
+        if words and words <= set(map(label_key, labels)) and "gold" not in name.lower():
+            raise rows[0].error(
+                f"both 'label' and {name!r} hold labels. Name the predictions' column with label=."
+            )
+    return "label"
+
+# %% ../../nbs/lib/running/exchange.ipynb #a85cafa7
 def _answers(
     rows: Sequence[Row], data: Dataset, task: Task, labels: Mapping[str, str] | None, notes: Notes
 ) -> dict[tuple[str, int | None], tuple[str, list[Evidence] | None]]:
-    found, known = {}, {item.id for item in data}
+    found: dict[tuple[str, int | None], tuple[str, list[Evidence] | None]] = {}
+    known, column = {item.id: item.event for item in data}, _verdict_column(rows, task.labels)
     for row, mark in zip(rows, _ids_of(rows, data, notes), strict=True):
         if mark not in known:
             notes.add("Predictions for items that the data lacks, which were left out", row.where)
@@ -89,14 +128,19 @@ def _answers(
             )
         except (ValueError, VexError) as error:
             raise row.error(error) from error
+        if (mark, offset) in found and known.get(f"{mark}-2") == mark:  # the makers use this id twice
+            mark += "-2"
         if (mark, offset) in found:
             raise row.error(f"a second prediction for {mark!r}. Keep one.")
-        found[mark, offset] = read_label(row, "prediction", task.labels, labels), evidence
+        found[mark, offset] = (
+            read_label(row, column, task.labels, labels, benchmark_of(data.kind).spellings),
+            evidence,
+        )
     if not found:
         raise rows[0].error("no row from here on is about an item of the data.")
     return found
 
-# %% ../../nbs/lib/running/exchange.ipynb #fd452d82
+# %% ../../nbs/lib/running/exchange.ipynb #de600f86
 def import_predictions(
     data: Dataset,
     source: Source,
@@ -116,9 +160,13 @@ def import_predictions(
         Path(place).name if isinstance(place, Path) else "a frame",
         task_and_data(None, data, {}),
     )
+    if isinstance(place, pd.DataFrame) and (
+        place.index.name or not pd.api.types.is_integer_dtype(place.index)
+    ):
+        place = place.reset_index(drop=place.index.name in place.columns)
     named = {ours: theirs for ours, theirs in (("item_id", id), ("prediction", label)) if theirs}
     found = _answers(
-        list(read_rows(place, _COLUMNS, ["prediction"], notes, named, encoding)), data, task, labels, notes
+        list(read_rows(place, _COLUMNS, [], notes, named, encoding, others=True)), data, task, labels, notes
     )
     answers = [found.get((item.id, item.offset)) or found.get((item.id, None), ("", None)) for item in data]
     for item in (item for item, (verdict, _) in zip(data, answers, strict=True) if not verdict):
@@ -137,11 +185,12 @@ def import_predictions(
         "settings_sent": [],
         "usage": {"requests": 0, "sent": 0, "seconds": 0.0, "passes": 1} | unknowns,
         "warnings": list(notes.report()),
+        "cautions": [f"{_PAIRED}their order."] * (f"{_PAIRED}their order" in notes.places),
     }
     run = Run(table, info, None, data, metrics=own)
     return run.save(out, overwrite) if out else run
 
-# %% ../../nbs/lib/running/exchange.ipynb #dde9d366
+# %% ../../nbs/lib/running/exchange.ipynb #8a68a80d
 def export_predictions(
     run: Run | PathLike, path: PathLike, condition: str = "clean", seed: int | None = None
 ) -> Path:
@@ -157,5 +206,9 @@ def export_predictions(
         write(path, ((items[row.item_id], row.prediction, evidence_of(row)) for row in rows.itertuples()))
     else:
         table = rows[["item_id", "offset", "prediction"]].set_axis(["id", "offset", "label"], axis=1)
-        write_csv(path, table.dropna(axis=1, how="all"))
+        table, kind = table.dropna(axis=1, how="all"), path.suffix.lower()
+        if "json" in kind:
+            write_text(path, table.to_json(orient="records", lines=kind != ".json"))
+        else:
+            write_csv(path, table)
     return path

@@ -45,7 +45,7 @@ from ..perturbation.conditions import EntityShift, Transform, get_conditions
 from ..perturbation.entities import DEFAULT_SHIFTER
 from .sources import as_corpus, as_training, labelled_items, lessons_for
 
-# %% ../../nbs/lib/running/options.ipynb #8ee80f14
+# %% ../../nbs/lib/running/options.ipynb #31346214
 @dataclass(frozen=True)
 class RunOptions:
     """How one model is run on one task."""
@@ -70,8 +70,11 @@ class RunOptions:
         "what a method searches: a table of documents, pooled (the data's evidence) or a function",
         "--corpus PATH",
     )
-    allow_undated: bool = option(
-        False, "let a dated item see documents and examples without a date", "--allow-undated"
+    allow_undated: bool | None = option(
+        None, "let a dated item see documents and examples without a date", "--allow-undated"
+    )
+    search_version: str | None = option(
+        None, "names a search function's stored results, in place of its code"
     )
     train: str | Dataset | None = option(
         None, "for few-shot and classifiers (default: a benchmark's training split)", "--train PATH"
@@ -154,7 +157,7 @@ def task_and_data(
     data = with_label_sets(data, base := get_task(base, **changes))
     return suited(base, data), data
 
-# %% ../../nbs/lib/running/options.ipynb #d354346b
+# %% ../../nbs/lib/running/options.ipynb #1bc814b2
 class Setup:
     """The `model`, `task`, `data`, `conditions`, `method` and run's `options` that the arguments of `evaluate` name."""
 
@@ -213,11 +216,19 @@ class Setup:
             if not any(item.evidence for item in self.data):
                 raise VexError(f"{self.method_name} needs documents to search. Give corpus= (--corpus).")
             wanted = "pooled"
-        corpus = as_corpus(wanted, self.data, given.cache) if self.method and wanted is not None else None
+        corpus = (
+            as_corpus(wanted, self.data, given.cache, given.search_version)
+            if self.method and wanted is not None
+            else None
+        )
         self.library = Library(
-            corpus, Examples(items) if items and self.method else None, given.allow_undated
+            corpus, Examples(items) if items and self.method else None, bool(given.allow_undated)
         )
         self.trained_on = None if train is None else {"description": repr(train), "hash": train.fingerprint()}
+        if not self.model.samples and self.method_name.partition(" ")[0] in ("few-shot", "reason", "vote"):
+            self.warnings.append(f"{self.model.name} reads no prompt, so {self.method_name} changes nothing.")
+        if corpus is not None and len(self.conditions) > 1:
+            self.warnings.append("The conditions change the items, and not the corpus that is searched.")
         if not self.method and given.corpus is not None:
             self.warnings.append("Only a method searches, so the corpus was not used. Try method='retrieve'.")
 

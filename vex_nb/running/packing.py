@@ -18,14 +18,14 @@ from typing import Any
 import pandas as pd
 
 from ..base.errors import VexError
-from ..base.files import PathLike, replacing, slug, write_text
+from ..base.files import PathLike, replacing, slug, write_json, write_text
 from ..base.items import Item
 from ..base.settings import read_settings, settings_file
 from ..generation.api.secrets import redact
 from .recording import versions
 from .runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/running/packing.ipynb #38c74cbc
+# %% ../../nbs/lib/running/packing.ipynb #4f925a16
 PACK_FORMAT = 1
 RUN_FILES = ("run.json", "predictions.parquet", "calls.parquet", "items.parquet", "scores.csv")
 _TEXTS = {"prompt": "", "reply": "", "reasoning": "", "error": "", "evidence": "[]", "searches": "[]"}
@@ -49,6 +49,7 @@ def _for_others(run: Run, text: bool) -> Run:
             data.with_items(bare),
             [line.partition(" Commonest cause")[0] for line in info["warnings"]],
         )
+        info["without_text"] = True
     other = Run(
         _cleaned(run.predictions, text),
         info,
@@ -72,7 +73,7 @@ def _settings(path: Path) -> str:
             lines.append(f"{name} = {'[left out]' if secret else redact(value)}".replace("\n", "\n    "))
     return "\n".join(lines).lstrip() + "\n"
 
-# %% ../../nbs/lib/running/packing.ipynb #6ea54f34
+# %% ../../nbs/lib/running/packing.ipynb #85a2e05f
 def sha256_of(file: Any) -> str:
     """The SHA-256 of an open file, which is then closed."""
     with file:
@@ -93,12 +94,13 @@ def pack(runs: RunsLike, out: PathLike, text: bool = True) -> Path:
                 shutil.copyfile(run.folder / "scores.csv", home / "scores.csv")
         if path := settings_file():
             write_text(Path(scratch, "settings.ini"), _settings(path))
+        write_json(Path(scratch, "versions.json"), versions())
         files = {
             path.relative_to(scratch).as_posix(): path
             for path in sorted(Path(scratch).rglob("*"))
             if path.is_file()
         }
-        manifest = {"format": PACK_FORMAT, "text": text, "versions": versions()}
+        manifest: dict[str, Any] = {"format": PACK_FORMAT}
         manifest["files"] = {name: sha256_of(path.open("rb")) for name, path in files.items()}
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("manifest.json", json.dumps(manifest, indent=2))

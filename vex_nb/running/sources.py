@@ -11,15 +11,17 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from ..base.code import find_code
-from ..base.errors import VexError
+from ..base.errors import VexError, log
 from ..base.files import PathLike
 from ..base.items import Dataset, Item
 from ..base.kinds import kind_of
 from ..data.corpus import Corpus
+from ..data.evidence import cut_off
 from ..data.reading import Row
 from ..data.values import read_label
 from ..generation.baselines import Lesson
@@ -28,8 +30,10 @@ from ..methods.benchmark import benchmark_of, load_benchmark
 from ..methods.library import Library, StoredSearch, kinship
 from ..methods.tasks import Task
 
-# %% ../../nbs/lib/running/sources.ipynb #224342f1
-def as_corpus(given: Any, data: Dataset, cache: PathLike | None = None) -> Corpus | StoredSearch:
+# %% ../../nbs/lib/running/sources.ipynb #8a90d825
+def as_corpus(
+    given: Any, data: Dataset, cache: PathLike | None = None, version: str | None = None
+) -> Corpus | StoredSearch:
     """What the option `corpus` stands for."""
     if isinstance(given, str) and re.fullmatch(r".{2,}:\w+", given) and not Path(given).exists():
         given = find_code(given)
@@ -38,7 +42,7 @@ def as_corpus(given: Any, data: Dataset, cache: PathLike | None = None) -> Corpu
     return (
         given
         if isinstance(given, Corpus)
-        else StoredSearch(given, cache)
+        else StoredSearch(given, cache, version)
         if callable(given)
         else Corpus(given)
     )
@@ -55,11 +59,12 @@ def as_training(given: Dataset | PathLike | None, data: Dataset, needed_by: str 
         benchmark, given, **{"split": "train"} if benchmark.splits and Path(given).is_dir() else {}
     )
 
-# %% ../../nbs/lib/running/sources.ipynb #eb9675ff
+# %% ../../nbs/lib/running/sources.ipynb #cf748f89
 def labelled_items(train: Dataset, task: Task, kind: str) -> list[Item]:
     """The training items that have a label, with it as `label`."""
     found, golds = [], (kind_of(train.kind).timed_gold, task.gold, *train.label_sets)
-    for item in train:
+    has_events = any(item.event not in ("", item.id) for item in train)  # many files number their rows from 1
+    for item in train if has_events else (replace(item, event="") for item in train):
         if label := next((item.labels[gold] for gold in golds if gold in item.labels), ""):
             label = read_label(
                 Row(f"The training data, item {item.id}", {"label": label}), "label", task.labels
@@ -69,19 +74,25 @@ def labelled_items(train: Dataset, task: Task, kind: str) -> list[Item]:
         raise VexError("The training data has no labels.")
     return found
 
-# %% ../../nbs/lib/running/sources.ipynb #8e698b05
+# %% ../../nbs/lib/running/sources.ipynb #13d8b517
 def lessons_for(data: Dataset, items: Sequence[Item], task: Task) -> tuple[list[Lesson], list[str]]:
     """The requests and labels to train on, and a warning if some were left out."""
     evaluated = {mark for item in data for mark in kinship(blind(item, data.kind))}
-    lessons = [(task.request(item), item.labels["label"]) for item in items if not kinship(item) & evaluated]
-    if not lessons:
+    kept = [item for item in items if not kinship(item) & evaluated]
+    if not kept:
         raise VexError(
-            "Every training item shares its event or text with the evaluated data. Train on another split."
+            "Every training item shares its event or text with the evaluated data. "
+            "Train on another split (--train), or evaluate on one (--subset test)."
         )
-    left = len(items) - len(lessons)
-    return lessons, [
-        f"{left:,} training items share an event or a text with the data, and were left out."
-    ] * bool(left)
+    first = min(filter(None, map(cut_off, data)), default=date.max)
+    counts = {
+        "share an event or a text with the data, and were left out": len(items) - len(kept),
+        "are dated after the first item's cut-off, and were used": sum(
+            bool(i.date and i.date > first) for i in kept
+        ),
+    }
+    lessons = [(task.request(item), item.labels["label"]) for item in kept]
+    return lessons, [f"{count:,} training items {what}." for what, count in counts.items() if count]
 
 # %% ../../nbs/lib/running/sources.ipynb #f9e768a0
 def search_columns(asks: Sequence[Ask]) -> dict[str, list[Any]]:
@@ -99,7 +110,7 @@ def search_columns(asks: Sequence[Ask]) -> dict[str, list[Any]]:
         "undated": [sum(found.undated for _, found in ask.searches) for ask in asks],
     }
 
-# %% ../../nbs/lib/running/sources.ipynb #78611754
+# %% ../../nbs/lib/running/sources.ipynb #48d199a2
 def search_record(library: Library, asks: Sequence[Ask]) -> tuple[dict[str, Any], list[str]]:
     """What run.json says of a method's searches and examples, and the warnings."""
     found, warnings = [each for ask in asks for _, each in ask.searches], []
@@ -111,6 +122,12 @@ def search_record(library: Library, asks: Sequence[Ask]) -> tuple[dict[str, Any]
         )
     if library.corpus is not None and not found:
         warnings.append("The method made no search, so the corpus was not used.")
+    if isinstance(library.corpus, StoredSearch) and library.corpus.reused:
+        warnings.append(
+            f"{len(library.corpus.reused):,} stored results of the search function were reused. If an index, files or a "
+            "service that it reads have changed, give it a new search_version=."
+        )
+        log.warning(warnings[-1])
     if library.short:
         warnings.append(
             f"{len(library.short):,} items got fewer examples than were asked for. "

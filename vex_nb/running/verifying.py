@@ -43,7 +43,7 @@ def _changed_files(archive: zipfile.ZipFile, listed: Mapping[str, str]) -> Itera
             yield member.filename, "is damaged"
     yield from ((name, "is missing") for name in listed.keys() - set(archive.namelist()))
 
-# %% ../../nbs/lib/running/verifying.ipynb #34b40b9b
+# %% ../../nbs/lib/running/verifying.ipynb #59a90987
 def _compared(run: Run, text: bool) -> Iterator[tuple[str, bool | None]]:
     """Each stored score's name, and whether it is what we get; None if we cannot tell."""
     keys, values = ["condition", "offset", "gold", "metric"], ["value", "ci_low", "ci_high", "n", "sd"]
@@ -58,6 +58,7 @@ def _compared(run: Run, text: bool) -> Iterator[tuple[str, bool | None]]:
         for each in (stored, ours)
     ]
     known = dict(zip(names[1], ours[values].to_numpy(float), strict=True))
+    yield from ((f"{name}, which is missing", False) for name in known.keys() - set(names[0]))
     foreign = run.info["data"]["kind"] not in benchmarks()
     for name, metric, numbers in zip(names[0], stored["metric"], stored[values].to_numpy(float), strict=True):
         if name in known:
@@ -65,13 +66,22 @@ def _compared(run: Run, text: bool) -> Iterator[tuple[str, bool | None]]:
         else:
             yield name, None if foreign or metric in run.info.get("metrics", ()) else False
 
-# %% ../../nbs/lib/running/verifying.ipynb #29512957
+# %% ../../nbs/lib/running/verifying.ipynb #4deb0afe
 def _unfounded(run: Run, text: bool) -> Iterator[tuple[str, bool]]:
     """What the predictions have no ground for, and whether it is a fault."""
     rows, golds = run.predictions, {(item.id, item.offset): item.labels for item in run.data}
     keys = [
         (mark, None if pd.isna(k) else k) for mark, k in zip(rows["item_id"], rows["offset"], strict=True)
     ]
+    passes = rows.groupby(["condition", "seed"]).size()
+    whole = len(passes) == len(run.info["conditions"]) * len(run.info["task"]["seeds"])
+    whole &= bool(run.info["task"]["sample"]) or set(passes) == {len(golds)}
+    if (
+        not whole
+        or set(keys) != set(golds)
+        or rows.duplicated(["item_id", "offset", "condition", "seed"]).any()
+    ):
+        yield "the rows are not one for each item, condition and seed", True
     clean = (rows["condition"] == "clean").tolist()
     for gold in golds_of(rows):
         pairs = zip(keys, rows[f"gold_{gold}"].fillna(""), clean, strict=True)
@@ -118,13 +128,15 @@ class Verification:
             ]
         )
 
-# %% ../../nbs/lib/running/verifying.ipynb #53eeaf09
-def _check_run(archive: zipfile.ZipFile, home: str, text: bool, faults: list[str], notes: list[str]) -> int:
+# %% ../../nbs/lib/running/verifying.ipynb #38c82386
+def _check_run(archive: zipfile.ZipFile, home: str, faults: list[str], notes: list[str]) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name in (name for name in RUN_FILES if f"{home}/{name}" in archive.namelist()):
             with archive.open(f"{home}/{name}") as source, Path(scratch, name).open("wb") as target:
                 shutil.copyfileobj(source, target)
-        compared = list(_compared(run := load_run(scratch), text))
+        if not (text := not (run := load_run(scratch)).info.get("without_text")):
+            notes.append("The archive has no texts, so verdicts and evidence scores were taken as stored.")
+        compared = list(_compared(run, text))
         for cause, is_fault in _unfounded(run, text):
             (faults if is_fault else notes).append(f"{home}/predictions.parquet: {cause}.")
     if wrong := [name for name, agrees in compared if agrees is False]:
@@ -145,20 +157,19 @@ def verify(path: PathLike) -> Verification:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise VexError(f"{path} unpacks to more than {MAX_UNPACKED_BYTES // 10**9} GB.")
         check_format(manifest := dict(json.loads(archive.read("manifest.json"))), PACK_FORMAT, path)
-        listed, text = dict(manifest["files"]), bool(manifest["text"])
+        listed = dict(manifest["files"])
     except (OSError, zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError) as error:
         raise VexError(
             f"{path} is not a whole archive of vex-nb pack, with its manifest.json: {error}"
         ) from error
     with archive:
         faults, scores = [f"{name} {what}." for name, what in _changed_files(archive, listed)], 0
-        notes = ["The archive has no texts, so verdicts and evidence scores were taken as stored."] * (
-            not text
-        )
+        notes: list[str] = []
         homes = sorted(name.removesuffix("/run.json") for name in listed if name.endswith("/run.json"))
+        faults += ["manifest.json lists no run."] * (not homes)
         for home in homes:
             try:
-                scores += _check_run(archive, home, text, faults, notes)
+                scores += _check_run(archive, home, faults, notes)
             except Exception as error:  # a stranger's files can be wrong in any way
                 faults.append(f"{home} cannot be scored: {type(error).__name__}: {error}")
-    return Verification(sha256_of(path.open("rb")), len(homes), scores, faults, notes)
+    return Verification(sha256_of(path.open("rb")), len(homes), scores, faults, list(dict.fromkeys(notes)))

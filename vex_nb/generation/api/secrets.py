@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 
 from ...base.errors import VexError
 
-# %% ../../../nbs/lib/generation/api/secrets.ipynb #7e6325e4
+# %% ../../../nbs/lib/generation/api/secrets.ipynb #22db4494
 def redact(text: str) -> str:
     """`text` without the value of any key in the environment, or anything shaped like one."""
     for name, value in os.environ.items():
-        if name.endswith(("_API_KEY", "_TOKEN")) and len(value.strip()) >= 6:
+        if name.endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")) and len(value.strip()) >= 6:
             text = text.replace(value.strip(), "[key]")
     return re.sub(r"\bsk-[\w*.-]{6,}", "[key]", text)
 
@@ -34,11 +34,11 @@ def check_url(url: str) -> str:
         raise VexError(f"The base URL must look like http://localhost:8000/v1, not {url!r}.")
     return url.rstrip("/")
 
-# %% ../../../nbs/lib/generation/api/secrets.ipynb #64bcba99
+# %% ../../../nbs/lib/generation/api/secrets.ipynb #d91251ad
 def check_no_secrets(parameters: Mapping[str, Any]) -> None:
     """Refuse parameters that look like secrets, since a report saves them."""
     if url := parameters.get("base_url"):
         check_url(url)
-    for name in parameters:
+    for name in (*parameters, *re.findall(r"@(\w+)=", str(parameters.get("method", "")))):
         if re.search(r"(^|_)(key|token|password)$", name) and "max" not in name:
             raise VexError(f"{name} would be saved in the report. Keys come from environment variables only.")

@@ -21,6 +21,8 @@ from vex_nb.figures.livefact import registry
 from vex_nb.metrics.bootstrap import Resampler
 from vex_nb.metrics.paired import difference_test
 from vex_nb.reporting.study import Study
+from vex_nb.running.notebooks import execute
+from vex_nb.running.sweeps.grid import read_grid
 
 LABELS = ["false", "true"]
 
@@ -354,3 +356,18 @@ def test_a_key_in_a_methods_arguments_reaches_no_name():
     method = partial(lambda item, ask, api_key, k: ask(), api_key="hunter2", k=3)
     run = vx.evaluate("always-true", claims(2), method=method)
     assert "hunter2" not in contents(vx.pack(run, "study.zip")) and "k=3" in run.name
+
+
+def test_the_shipped_sweep_and_notebook_make_the_table(real_data):
+    Path("data").mkdir()
+    for name in ("benchmarks/liar", "benchmarks/averitec", "livefact"):
+        Path("data", Path(name).name).symlink_to(real_data / name)
+    cells = read_grid("paper")
+    assert {cell.about["task"] for cell in cells} == {"liar", "averitec", "livefact"}
+    assert {"distilbert (tuned)", "bart-nli (retrieve)"} < {cell.about["model"] for cell in cells}
+    for cell in (cell for cell in cells if cell.about["model"] in ("tfidf", "majority")):
+        cell.given.plan().run(f"runs/{cell.name}")
+    execute("figures/results", {"runs": "runs"}, Path("results.ipynb"))
+    assert (
+        len(pd.read_csv("runs/results.csv")) == 4 and "AVeriTeC dev" in Path("runs/results.tex").read_text()
+    )

@@ -19,7 +19,7 @@ from .hashing import digest
 from .images import Picture
 from .kinds import KINDS, kind_of
 
-# %% ../../nbs/lib/base/items.ipynb #8a35d8bd
+# %% ../../nbs/lib/base/items.ipynb #fd393d1b
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """A document. `published` is in UTC, or None if unknown."""
@@ -31,11 +31,8 @@ class Evidence:
     body: str = field(default="", kw_only=True)
 
     def __str__(self) -> str:
-        words = (
-            f"{self.title.removesuffix('.')}. {self.body}"
-            if self.title and self.body
-            else self.title or self.body
-        )
+        stop = "." if self.title and self.body and self.title[-1] not in ".?!" else ""
+        words = f"{self.title}{stop} {self.body}"
         day = self.published.date().isoformat() if self.published else ""
         return " ".join((f"{day} {self.source}: {words}" if self.source else f"{day} {words}").split())
 

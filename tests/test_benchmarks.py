@@ -269,7 +269,11 @@ LINE = '1.json\tFALSE\t"An open quote\tjobs\tNone\tN/A\t\tnone\t701\t702\t703\t7
 
 @pytest.mark.parametrize(
     "text",
-    [f"{LINE}\n{LINE}\n", f"ID\tLabel\tStatement\r\n{LINE}\r\n\r\n{LINE}", f"\ufeff{LINE}\n{LINE}\n\t\t\n"],
+    [
+        f"{LINE}\n{LINE}\n",
+        f"ID\tLabel\tStatement\r\n{LINE}\r\n\r\n{LINE}",
+        f"\ufeffLIAR, part 1\t\t\n{LINE}\n{LINE}\n\t\t\n",
+    ],
 )
 def test_liar_keeps_every_line_and_no_count(text):
     Path("test.tsv").write_text(text, newline="")

@@ -18,7 +18,7 @@ from vex_nb.running.parameters import NotebookOptions, Parameters
 
 ROOT = Path(__file__).parent.parent
 CORE = "base data generation methods perturbation metrics running reporting".split()
-LAYERS = [*CORE, *"benchmarks reviewing judging construction tuning figures commands".split()]
+LAYERS = [*CORE, *"benchmarks publishing reviewing judging construction tuning figures commands".split()]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in (ROOT / "vex_nb").glob("*/**/*.py")

@@ -62,22 +62,22 @@ from .metrics.slices import score_slices
 from .perturbation.conditions import preview
 from .perturbation.entities import shift_entities
 from .perturbation.transforms import Perturbation
+from .publishing.exchange import export_predictions, import_predictions
+from .publishing.packing import pack
+from .publishing.power import power
+from .publishing.results import results_table
+from .publishing.sensitivity import prompt_sensitivity
+from .publishing.verifying import verify
 from .reporting.browser import browse
 from .reporting.comparisons import compare, leaderboard
-from .reporting.power import power
-from .reporting.results import results_table
 from .reporting.robustness import robustness, ssa
-from .reporting.sensitivity import prompt_sensitivity
 from .reviewing.agreement import agreement
 from .reviewing.label_studio import from_label_studio, read_label_studio, to_label_studio
 from .reviewing.outcomes import apply_reviews, review_agreement
 from .reviewing.store import Reviews
 from .reviewing.widget import review
 from .running.evaluation import estimate, evaluate
-from .running.exchange import export_predictions, import_predictions
-from .running.packing import pack
 from .running.runs import Run, load_run, load_runs
-from .running.verifying import verify
 from .tuning.experiments import contamination, instruction_tuning
 
 # %% ../nbs/lib/api.ipynb #1aa7ccfe

@@ -21,7 +21,7 @@ from ..data.reading import Row
 from ..data.values import read_list
 from ..methods.benchmark import Benchmark
 
-# %% ../../nbs/lib/benchmarks/liar.ipynb #e28a5b52
+# %% ../../nbs/lib/benchmarks/liar.ipynb #db5ea798
 _LABELS = ("pants-fire", "false", "barely-true", "half-true", "mostly-true", "true")
 _FIELDS = ("id", "label", "statement", "subjects", "speaker", "job", "state", "party", *[""] * 5, "context")
 
@@ -33,7 +33,7 @@ def _cells(lines: Sequence[str]) -> list[list[str]]:
     quoted = any('""' in cell for cell in marked) and all(
         re.fullmatch(r'"([^"]|"")*"', cell) for cell in marked
     )
-    separator = max("\t,;", key=lambda each: min(lines[0].count(each), len(_FIELDS) - 1) if lines else 0)
+    separator = max("\t,;", key=lambda each: sum(line.count(each) >= len(_FIELDS) - 1 for line in lines))
     return (
         plain
         if separator == "\t" and not quoted
@@ -41,7 +41,7 @@ def _cells(lines: Sequence[str]) -> list[list[str]]:
     )
 
 
-def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
+def _rows(path: Path, notes: Notes, encoding: str | None) -> Iterator[Row]:
     if zipfile.is_zipfile(path):
         raise VexError(f"{path} is an archive or a workbook. Unpack it, or save it as tab-separated text.")
     lines = path.read_text(encoding_of(path, encoding)).rstrip("\x1a").split("\n")
@@ -50,13 +50,16 @@ def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
         cells = cells[1:] if len(cells) > 2 and cells[1].endswith(".json") else cells  # pandas' index
         if "label" in (cell.strip().lower() for cell in cells[1:3]):
             continue
+        if not any(cells[2:]) and not cells[0].endswith(".json"):
+            notes.add("Skipped lines without a statement", f"{path}, line {number}")
+            continue
         if len(cells) < (len(_FIELDS) if number == len(lines) else 3) or any(cells[len(_FIELDS) :]):
             raise VexError(
                 f"{path}, line {number}: LIAR has 14 fields, and this has {len(cells)}. Is it cut off?"
             )
         yield Row(f"{path}, line {number}", dict(zip(_FIELDS, cells, strict=False)))
 
-# %% ../../nbs/lib/benchmarks/liar.ipynb #d6f363cc
+# %% ../../nbs/lib/benchmarks/liar.ipynb #58f27ecd
 _SPLITS = {"test": ["test"], "valid": ["valid", "validation", "dev"], "train": ["train"]}
 _MEANINGS = {
     "pants-fire": "wrong, and absurdly so",
@@ -80,7 +83,7 @@ def load_liar(source: Source, split: str | None = None, encoding: str | None = N
             categories=tuple(read_list(row.text("subjects"))),
             meta={field: row.text(field) for field in _FIELDS[3:8]},
         )
-        for row in _rows(path, encoding)
+        for row in _rows(path, notes, encoding)
     )
     if not (kept := every_row(items, notes)):
         raise VexError(f"{path} has no rows.")

@@ -52,7 +52,7 @@ def split_file(source: Source, splits: Splits, split: str | None = None) -> tupl
         raise VexError(f"{place} has no file called {' or '.join(wanted)}.")
     return found[name], name, str(found.get("train", ""))
 
-# %% ../../nbs/lib/benchmarks/makers.ipynb #6c229501
+# %% ../../nbs/lib/benchmarks/makers.ipynb #19c53d6f
 def every_row(items: Iterable[Item], notes: Notes) -> tuple[Item, ...]:
     """The items, each with an id of its own and an event."""
     seen, kept = Counter[str](), []
@@ -62,6 +62,8 @@ def every_row(items: Iterable[Item], notes: Notes) -> tuple[Item, ...]:
             notes.add("Repeated ids, which were numbered", item.id)
         mark = item.id + f"-{seen[item.id]}" * (seen[item.id] > 1)
         kept.append(replace(item, id=mark, event=item.event or item.id))
+    for item in (item for item in kept if not item.labels) if any(item.labels for item in kept) else ():
+        notes.add("Items without a label, which get a prediction and no score", item.id)
     return tuple(kept)
 
 # %% ../../nbs/lib/benchmarks/makers.ipynb #699ee375

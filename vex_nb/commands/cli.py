@@ -23,11 +23,11 @@ from ..construction.feeds import WORLD_FEED, collect
 from ..figures.drawing import draw_figures
 from ..generation.api.secrets import check_no_secrets
 from ..generation.budget import describe_estimate
-from ..reporting.results import results_table
+from ..publishing.packing import pack, sha256_of
+from ..publishing.results import results_table
+from ..publishing.verifying import verify
 from ..running.notebooks import execute_run
-from ..running.packing import pack, sha256_of
 from ..running.parameters import Parameters
-from ..running.verifying import verify
 
 # %% ../../nbs/lib/commands/cli.ipynb #5c37f0ad
 def _report(notebook: str, given: dict[str, Any]) -> int:

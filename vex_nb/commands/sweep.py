@@ -20,7 +20,7 @@ from ..base.errors import VexError, each_note_once, log
 from ..base.files import PathLike, slug, write_csv
 from ..base.settings import folder, settings_file
 from ..figures.drawing import draw_figures
-from ..reporting.results import results_table
+from ..publishing.results import results_table
 from ..running.kernels import Place
 from ..running.runs import as_runs
 from ..running.sweeps.grid import Cell, read_grid

@@ -55,7 +55,7 @@ def _header_at(rows: Iterable[Sequence[Any]], names: Container[str]) -> tuple[tu
     best = max(scores, default=(0, 0))
     return best, scores.index(best) if scores else 0
 
-# %% ../../nbs/lib/data/formats.ipynb #82350457
+# %% ../../nbs/lib/data/formats.ipynb #fae7c4b5
 def _grid(
     rows: Iterable[tuple[str, Sequence[Any]]], header_at: int, names: Container[str], notes: Notes
 ) -> _Records:
@@ -63,9 +63,10 @@ def _grid(
     for index, (where, cells) in enumerate(rows):
         texts = [as_text(cell) for cell in cells]
         if index == header_at:
-            header = (
-                ["index", *texts[1:]] if texts[:1] == [""] and "index" in names else texts
-            )  # as pandas writes
+            is_index = (
+                "index" in names and texts.count("") == 1 and "index" not in texts
+            )  # as pandas writes it
+            header = [name or "index" * is_index for name in texts]
             if twice := [name for name in header if name and header.count(name) > 1]:
                 raise VexError(f"{where}: the column {twice[0]!r} appears twice. Rename one.")
         elif not any(texts) or texts == ["```"]:

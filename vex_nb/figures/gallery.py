@@ -26,7 +26,7 @@ from ..reporting.style import footnote
 from ..reporting.tables import Table
 from ..running.runs import Run, load_runs
 
-# %% ../../nbs/lib/figures/gallery.ipynb #2e21d9da
+# %% ../../nbs/lib/figures/gallery.ipynb #2b01be87
 def _save_plot(figure: Any, stem: Path) -> list[Path]:
     import matplotlib
 
@@ -34,6 +34,7 @@ def _save_plot(figure: Any, stem: Path) -> list[Path]:
         for suffix, undated in ((".png", {"Software": None}), (".pdf", {"CreationDate": None})):
             with replacing(stem.with_suffix(suffix)) as scratch:
                 figure.savefig(scratch, dpi=160, metadata=undated)
+            figure.set_layout_engine(None)  # laying out takes longer than drawing, and once is enough
     return [stem.with_suffix(".png"), stem.with_suffix(".pdf")]
 
 # %% ../../nbs/lib/figures/gallery.ipynb #2755f356

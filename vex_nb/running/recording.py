@@ -155,7 +155,7 @@ def calls_table(cases: Sequence[Case], calls: Sequence[Sequence[Call]]) -> pd.Da
     ]
     return _frame(rows, CALL_COLUMNS).set_axis([at for at, *_ in flat])
 
-# %% ../../nbs/lib/running/recording.ipynb #579e2e18
+# %% ../../nbs/lib/running/recording.ipynb #e3e20122
 def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[str]:
     """Plain sentences about anything in the predictions `table` or its `calls` that bears on the scores."""
     found, total, counts = [], len(table), table["status"].value_counts()
@@ -173,9 +173,15 @@ def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[st
             f"Commonest cause: {errors.most_common(1)[0][0]}"
         )
     if cut := int((calls["finish"] == "length").sum()):
+        limit = (
+            "their limit of" if "step" in calls else f"the limit of {task.max_new_tokens}"
+        )  # a method may set its own
         found.append(
-            f"{cut:,} of {len(calls):,} replies hit the limit of {task.max_new_tokens} new tokens, "
-            f"{counts.get('truncated', 0):,} of them before a verdict. Raise max_new_tokens (--max-new-tokens); "
+            f"{cut:,} of {len(calls):,} replies hit {limit} new tokens, "
+            f"{counts.get('truncated', 0):,} of them before a verdict. Raise max_new_tokens (--max-new-tokens)"
+            + " or the method's own"
+            * ("step" in calls)
+            + "; "
             "reasoning models need 1024 or more."
         )
     if counts.get("unparsed", 0) > total / 10:

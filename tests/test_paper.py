@@ -121,6 +121,7 @@ def test_the_table_marks_the_best_and_real_ties():
     assert shown["Calls"].tolist() == ["?", "?", "?", "2.0"] and shown["Cost ($)"]["Twice"] == "0"
     score, cell = runs[1].scores().iloc[0], table.frame.query("method == 'Best'").iloc[0]
     assert (cell["ci_low"], cell["ci_high"]) == (score["ci_low"], score["ci_high"])
+    assert vx.results_table(vx.evaluate("always-real", limit=1)).heads()[0][0] == "LiveFact demo"
     assert "\\textbf{91.7}" in table.to_latex() and "<b>91.7</b>" in table._repr_html_()
 
 

@@ -21,6 +21,7 @@ from ..data.documents import evidence_list
 from ..data.formats import Source, as_text
 from ..data.reading import Row, read_rows
 from ..data.values import DateReader, read_list, read_nested
+from ..generation.specs import BASELINES
 from ..methods.benchmark import Benchmark
 from ..running.runs import Run
 
@@ -98,7 +99,7 @@ def _item_scores(item: Item, verdict: str | None, evidence: Sequence[Evidence]) 
     found = evidence_meteor(evidence, item.evidence)
     return {"averitec_score": verdict == item.labels["label"] and found > 0.25, "evidence_meteor": found}
 
-# %% ../../nbs/lib/benchmarks/averitec.ipynb #b4bf2471
+# %% ../../nbs/lib/benchmarks/averitec.ipynb #be477e07
 def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> None:
     records = [
         {"claim_id": int(item.id) if item.id.isdecimal() else item.id, "claim": item.text}
@@ -111,6 +112,8 @@ def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> 
 
 
 def _cautions(run: Run) -> Iterator[str]:
+    if run.info["model"]["spec"] in BASELINES:  # these read no evidence
+        return
     gold = {item.id: [entry.body for entry in item.evidence if len(entry.body) > 20] for item in run.data}
     if any(answer in call.prompt for call in run.calls.itertuples() for answer in gold[call.item_id]):
         yield "The prompts hold the annotators' own answers, so the scores are not those of the shared task."

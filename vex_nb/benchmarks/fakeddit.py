@@ -71,7 +71,7 @@ def demo_fakeddit() -> Dataset:
     )
     return replace(data, kind="fakeddit", items=tuple(posts), name="demo posts")
 
-# %% ../../nbs/lib/benchmarks/fakeddit.ipynb #0da068d2
+# %% ../../nbs/lib/benchmarks/fakeddit.ipynb #3d5ac828
 def _with_or_without_images(task: Task, data: Dataset, options: Mapping[str, Any]) -> Task:
     like = VLDBENCH.tasks[1 if options.get("uses_image", any(item.image for item in data)) else 0]
     return replace(task, uses_image=like.uses_image, gold=like.gold, template=like.template)
@@ -84,5 +84,6 @@ FAKEDDIT = replace(
     demo=demo_fakeddit,
     tasks=[replace(VLDBENCH.tasks[1], name="fakeddit", image_size=512, sample=1000)],
     probes=(),
+    title="Fakeddit",
     adapt=_with_or_without_images,
 )

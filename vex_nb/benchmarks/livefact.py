@@ -241,7 +241,7 @@ def _load(
     data = load_livefact(source, **options)
     return slice_evidence(data, offsets) if offsets else data
 
-# %% ../../nbs/lib/benchmarks/livefact.ipynb #fbbd6dae
+# %% ../../nbs/lib/benchmarks/livefact.ipynb #56a90768
 LIVEFACT = Benchmark(
     "livefact",
     _load,
@@ -254,6 +254,7 @@ LIVEFACT = Benchmark(
     tasks=[_TASK],
     demo=demo_livefact,
     default=True,
+    title="LiveFact",
     summarise=_summarise,
     save=save_livefact,
 )

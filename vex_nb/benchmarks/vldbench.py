@@ -209,7 +209,7 @@ _MULTIMODAL = replace(
     uses_image=True,
 )
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #92930435
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #fac2fa41
 VLDBENCH = Benchmark(
     "vldbench",
     load_vldbench,
@@ -221,4 +221,5 @@ VLDBENCH = Benchmark(
     tasks=[_TEXT, _MULTIMODAL],
     demo=demo_vldbench,
     probes=("outlet-only",),
+    title="VLDBench",
 )

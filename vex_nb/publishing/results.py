@@ -43,13 +43,14 @@ def _column(runs: Sequence[Run], metric: str | None, metrics: Metrics | None) ->
     table = table.assign(metric=measure[2], best=np.isclose(table["value"], draws[best][0]))
     return table.assign(events=events, tied=~table["best"] & ~(table["p_adjusted"] < 0.05))
 
-# %% ../../nbs/lib/publishing/results.ipynb #c080158e
+# %% ../../nbs/lib/publishing/results.ipynb #7878e738
 def _effort(run: Run) -> dict[str, Any]:
     rows, calls = (each[each["condition"] == "clean"] for each in (run.predictions, run.calls))
+    title, section = benchmark_of(run.info["data"]["kind"]).title, run.info["section"]
     seeds, known = rows["seed"].nunique(), "imported" not in run.info
     return {
         "method": run.name,
-        "data": run.info["section"],
+        "data": section if title.lower() in section.lower() else f"{title} {section}",
         "rows": len(rows) / seeds,
         "calls": len(calls) / seeds if known else np.nan,
         "cost": rows["cost"].sum(skipna=False) / seeds if "cost" in rows else _cost_of_a_pass(run) / seeds,
@@ -147,7 +148,7 @@ class ResultsTable:
     def _repr_html_(self) -> str:
         return block(_HTML, table=self)
 
-# %% ../../nbs/lib/publishing/results.ipynb #1b6dedd7
+# %% ../../nbs/lib/publishing/results.ipynb #908834cf
 def _shown(row: Mapping[str, Any]) -> dict[str, Any]:
     span = f"[{100 * row['ci_low']:.1f}, {100 * row['ci_high']:.1f}]" if pd.notna(row["ci_low"]) else ""
     return {"score": f"{100 * row['value']:.1f}", "interval": span, "best": row["best"], "tied": row["tied"]}
@@ -156,10 +157,10 @@ def _shown(row: Mapping[str, Any]) -> dict[str, Any]:
 def _widths(table: ResultsTable) -> dict[str, str]:
     """As shares of the line, so that long names wrap and the table never runs off the page."""
     count, longest = len(table.heads()), table.frame["method"].str.len().max()
-    name = min(0.013 * longest + 0.03, max(0.2, 0.82 - 0.145 * count))
-    return {"name": f"{name:.3f}", "data": f"{min(0.16, (0.82 - name) / count - 0.01):.3f}"}
+    name = min(0.013 * longest + 0.03, max(0.2, 0.81 - 0.145 * count))
+    return {"name": f"{name:.3f}", "data": f"{min(0.16, (0.81 - name) / count - 0.01):.3f}"}
 
-# %% ../../nbs/lib/publishing/results.ipynb #4a2e438a
+# %% ../../nbs/lib/publishing/results.ipynb #6b87a148
 _HTML = """<table><thead><tr><th style="text-align:left">Method</th>{% for data, size, metric in table.heads() %}
 <th style="text-align:center">{{ data }}<br><small>{{ size }}<br>{{ metric }}</small></th>{% endfor %}
 <th>Calls</th><th>Cost ($)</th></tr></thead><tbody>{% for name, entries, calls, cost in table.lines() %}
@@ -169,8 +170,8 @@ _HTML = """<table><thead><tr><th style="text-align:left">Method</th>{% for data,
 </tbody></table>{% for note in table.notes() %}<div><small>{{ note }}</small></div>{% endfor %}"""
 
 _LATEX = r"""\small\setlength{\tabcolsep}{2pt}
-\caption{<< table.caption >>}
-\begin{tabular}{l<% for _ in table.heads() %>c<% endfor %>rr}
+\caption{<< table.caption >>}\smallskip
+\begin{tabular}{l<% for _ in table.heads() %>c<% endfor %>r@{\quad}r}
 \toprule
 Method<% for data, size, metric in table.heads() %>
  & \parbox[b]{<< widths.data >>\linewidth}{\centering << data >>\par\scriptsize << size >>\par << metric >>}

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo lab test quick lint export
+.PHONY: demo lab test quick notebooks lint export
 
 demo: .venv/.use
 	$(BIN)/vex-nb demo
@@ -11,12 +11,15 @@ demo: .venv/.use
 lab: .venv/.use
 	$(BIN)/jupyter lab nbs/index.ipynb
 
-test: lint
-	$(BIN)/nbdev-test --n-workers 2
+test: .venv/.dev
+	$(MAKE) -j2 lint notebooks
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 quick: lint
 	$(BIN)/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,data tables parsing scores own_metrics runs layers))
+
+notebooks: .venv/.dev
+	$(BIN)/nbdev-test --n-workers 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -40,6 +43,7 @@ $(BIN)/python:
 	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[all]'
 	touch $@
 
-.venv/.dev: .venv/.use
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt torch
 	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[dev]'
-	touch $@
+	touch .venv/.use $@

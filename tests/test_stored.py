@@ -160,3 +160,21 @@ def public_names():
 
 def test_no_public_name_has_gone():
     assert not set(json.loads(Path("names.json").read_text())) - set(public_names())
+
+
+def searching(answer):
+    def newsroom(query):
+        return answer()
+
+    options = {"method": "retrieve", "corpus": newsroom, "search_version": "1", "limit": 1}
+    return vx.evaluate("always-real", cache="second/cache", out="second/run", **options)
+
+
+def test_a_methods_run_its_searches_and_its_archive():
+    shutil.copytree(Path(__file__).parent / "stored/run-2", "second")
+    stored = vx.load_run("second/run")
+    again = searching(lambda: pytest.fail("searched again"))
+    assert again.info["id"] == stored.info["id"] and again.info["usage"]["sent"] == 0
+    assert again.calls["prompt"].tolist() == stored.calls["prompt"].tolist()
+    assert again.predictions["evidence"].tolist() == stored.predictions["evidence"].tolist()
+    assert (result := vx.verify("second/study.zip")).ok and result.scores == len(stored.scores())

@@ -7,12 +7,11 @@ __all__ = ['CACHE_FORMAT', 'request_key', 'ReplyCache']
 
 # %% ../../nbs/lib/generation/cache.ipynb #eae4c0b6
 from dataclasses import fields
-from pathlib import Path
 
 from ..base.files import PathLike, slug
 from ..base.hashing import digest
 from ..base.journal import Journal
-from ..base.settings import folder
+from ..base.settings import cache_folder
 from .model import Model, Reply, Request
 
 # %% ../../nbs/lib/generation/cache.ipynb #6a525939
@@ -34,7 +33,7 @@ def request_key(request: Request, model: Model, image: str = "") -> str:
         *r.tools,
     )
 
-# %% ../../nbs/lib/generation/cache.ipynb #2dfa58e3
+# %% ../../nbs/lib/generation/cache.ipynb #5bbb9ec3
 CACHE_FORMAT = 1
 
 _BLANK = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
@@ -46,7 +45,7 @@ class ReplyCache:
     def __init__(self, model: Model, root: PathLike | None = None) -> None:
         self.identity, self.stamp = model.identity(), model.stamp()
         kind = slug(str(self.identity.get("kind", "model")))
-        self.folder = Path(root or folder("cache")).expanduser() / f"{kind}-{digest(self.identity)[:20]}"
+        self.folder = cache_folder(root) / f"{kind}-{digest(self.identity)[:20]}"
         self.replies: dict[str, Reply] = {}
         self._journal = Journal(self.folder, CACHE_FORMAT, {"model": self.identity})
 

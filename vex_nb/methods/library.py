@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,12 @@ from ..base.files import PathLike
 from ..base.hashing import digest, seeded
 from ..base.items import Item
 from ..base.journal import Journal
-from ..base.settings import folder
+from ..base.settings import cache_folder
 from ..data.corpus import Corpus, Found, WordIndex, cut_results, search_words, top_places
 from ..data.documents import evidence_list, evidence_record
 from ..data.evidence import cut_off
 
-# %% ../../nbs/lib/methods/library.ipynb #6fe140df
+# %% ../../nbs/lib/methods/library.ipynb #ef72be66
 SEARCH_FORMAT = 1
 
 
@@ -42,7 +41,7 @@ class StoredSearch:
     ) -> None:
         self.function, self._takes = function, inspect.signature(function).parameters
         self._mark = steady(self.state()) if version is None else digest(name_of(function), version)
-        home = Path(cache or folder("cache")).expanduser() / f"search-{self._mark[:20]}"
+        home = cache_folder(cache) / f"search-{self._mark[:20]}"
         self.journal = Journal(home, SEARCH_FORMAT, {"search": name_of(function)})
         self.results = {record["key"]: record["results"] for record in self.journal.news()}
         self._doubtful, self.reused = set(self.results if version is None else ()), set[str]()
@@ -115,7 +114,7 @@ class Examples:
         scores = self._index.scores(item.text) + 1e-6 * self._dice(seed) if nearest else self._dice(seed)
         return [self.items[place] for place in top_places(scores, np.flatnonzero(fit), k)]
 
-# %% ../../nbs/lib/methods/library.ipynb #e2ff08a4
+# %% ../../nbs/lib/methods/library.ipynb #338994ca
 class Library:
     """A run's `corpus` and `examples`, either of which may be None."""
 
@@ -126,7 +125,7 @@ class Library:
         allow_undated: bool = False,
     ) -> None:
         self.corpus, self.examples, self.allow_undated = corpus, examples, allow_undated
-        self.search, self.choose = cache(self._search), self._choose
+        self.search = cache(self._search)
         self.short: set[tuple[str, int | None]] = (
             set()
         )  # the items that got fewer examples than they asked for
@@ -136,7 +135,7 @@ class Library:
             raise VexError("ask.search needs corpus= (--corpus): a vx.Corpus, a function, a file, or pooled.")
         return self.corpus.find(query, k, until, self.allow_undated)
 
-    def _choose(self, item: Item, k: int, nearest: bool, seed: int) -> list[Item]:
+    def choose(self, item: Item, k: int, nearest: bool, seed: int) -> list[Item]:
         if self.examples is None:
             raise VexError("ask.examples needs train= (--train): a data set, or its file.")
         if len(found := self.examples.choose(item, k, nearest, seed, self.allow_undated)) < k:

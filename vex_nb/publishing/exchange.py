@@ -108,7 +108,7 @@ def _verdict_column(rows: Sequence[Row], labels: Sequence[str]) -> str:
             )
     return "label"
 
-# %% ../../nbs/lib/publishing/exchange.ipynb #a85cafa7
+# %% ../../nbs/lib/publishing/exchange.ipynb #499e8aa2
 def _answers(
     rows: Sequence[Row], data: Dataset, task: Task, labels: Mapping[str, str] | None, notes: Notes
 ) -> dict[tuple[str, int | None], tuple[str, list[Evidence] | None]]:
@@ -121,11 +121,7 @@ def _answers(
         try:
             offset = int(row.text("offset")) if row.text("offset") else None
             given = read_nested(row.cells.get("predicted_evidence"))
-            evidence = (
-                benchmark_of(data.kind).read_evidence(given)
-                if given and "predicted_evidence" in row.cells
-                else None
-            )
+            evidence = benchmark_of(data.kind).read_evidence(given) if given else None
         except (ValueError, VexError) as error:
             raise row.error(error) from error
         if (mark, offset) in found and known.get(f"{mark}-2") == mark:  # the makers use this id twice

@@ -8,7 +8,6 @@ __all__ = ['OPTION_GROUPS', 'OPTIONS', 'RunOptions', 'DataOptions', 'describe_op
 # %% ../../nbs/lib/running/options.ipynb #9854f83a
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from ..base.files import PathLike
 from ..base.hashing import digest
 from ..base.items import Dataset
 from ..base.options import Option, check_limits, declared, forms_of, option, take, type_name
-from ..base.settings import folder
+from ..base.settings import cache_folder
 from ..data.corpus import Corpus
 from ..generation.baselines import Taught
 from ..generation.budget import Budget, as_budget
@@ -157,7 +156,7 @@ def task_and_data(
     data = with_label_sets(data, base := get_task(base, **changes))
     return suited(base, data), data
 
-# %% ../../nbs/lib/running/options.ipynb #1bc814b2
+# %% ../../nbs/lib/running/options.ipynb #cdde0e19
 class Setup:
     """The `model`, `task`, `data`, `conditions`, `method` and run's `options` that the arguments of `evaluate` name."""
 
@@ -210,7 +209,7 @@ class Setup:
         items = [] if train is None else labelled_items(train, self.task, self.data.kind)
         if learner and items:
             lessons, self.warnings = lessons_for(self.data, items, self.task)
-            self.model = learner.taught(lessons, Path(given.cache or folder("cache")).expanduser())
+            self.model = learner.taught(lessons, cache_folder(given.cache))
         wanted = given.corpus
         if wanted is None and needs_of(self.method) == "corpus":
             if not any(item.evidence for item in self.data):

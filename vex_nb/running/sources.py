@@ -30,7 +30,7 @@ from ..methods.benchmark import benchmark_of, load_benchmark
 from ..methods.library import Library, StoredSearch, kinship
 from ..methods.tasks import Task
 
-# %% ../../nbs/lib/running/sources.ipynb #8a90d825
+# %% ../../nbs/lib/running/sources.ipynb #51371660
 def as_corpus(
     given: Any, data: Dataset, cache: PathLike | None = None, version: str | None = None
 ) -> Corpus | StoredSearch:
@@ -39,13 +39,9 @@ def as_corpus(
         given = find_code(given)
     if isinstance(given, str | os.PathLike):
         return Corpus(data) if given == "pooled" else benchmark_of(data.kind).corpus(given)
-    return (
-        given
-        if isinstance(given, Corpus)
-        else StoredSearch(given, cache, version)
-        if callable(given)
-        else Corpus(given)
-    )
+    if isinstance(given, Corpus):
+        return given
+    return StoredSearch(given, cache, version) if callable(given) else Corpus(given)
 
 # %% ../../nbs/lib/running/sources.ipynb #b6569bcf
 def as_training(given: Dataset | PathLike | None, data: Dataset, needed_by: str = "") -> Dataset | None:

@@ -13,7 +13,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-# %% ../../nbs/lib/commands/moved.ipynb #1a3c2119
+# %% ../../nbs/lib/commands/moved.ipynb #14076072
 MOVED = {
     "browser": "reporting.browser reporting.cards",
     "cli": "commands.cli",
@@ -38,13 +38,13 @@ MOVED = {
     "generation.batching": "generation.local.padded",
     "generation.checkpoints": "generation.local.checkpoints",
     "generation.dispatch": "generation.api.dispatch generation.api.faults",
-    "generation.local": "generation.local.hf",
+    "generation.local": "generation.local.hf generation.local.prompting",
     "generation.model": "generation.fitting",
     "generation.ner": "generation.local.ner",
     "generation.nli": "generation.local.nli",
     "generation.openai_api": "generation.api.openai_api",
     "generation.packing": "generation.local.weights",
-    "generation.prefix": "generation.local.prefix",
+    "generation.prefix": "generation.local.prefix generation.local.trees",
     "generation.prompting": "generation.local.prompting",
     "generation.remote": "generation.api.remote generation.api.secrets",
     "generation.sampling": "generation.local.sampling",

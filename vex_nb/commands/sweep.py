@@ -21,12 +21,13 @@ from ..base.files import PathLike, slug, write_csv
 from ..base.settings import folder, settings_file
 from ..figures.drawing import draw_figures
 from ..publishing.results import results_table
+from ..running.editions import outdated
 from ..running.kernels import Place
 from ..running.runs import as_runs
 from ..running.sweeps.grid import Cell, read_grid
 from ..running.sweeps.scheduling import is_finished, run_cells
 
-# %% ../../nbs/lib/commands/sweep.ipynb #1f82410f
+# %% ../../nbs/lib/commands/sweep.ipynb #b2b82adc
 @dataclass(frozen=True, repr=False, eq=False)
 class Sweep:
     """`table` has a row for each cell, as in status.csv. `lines` sum it up."""
@@ -47,6 +48,10 @@ class Sweep:
 
     def _repr_html_(self) -> str:
         return as_html(f"Sweep {self.folder.name}", list(self.lines), self._shown())
+
+
+def _corrected(cell: Cell, home: Path) -> bool:
+    return any(cell.setup and outdated(home / cell.name / part, cell.setup) for part in ("", "before"))
 
 
 def _row(cell: Cell, status: str) -> dict[str, Any]:
@@ -101,7 +106,7 @@ def _statuses(
         log.warning(f"[{n}/{len(todo)}] {cell.about['model']} on {cell.about['task']}: {outcome['status']}")
     return table
 
-# %% ../../nbs/lib/commands/sweep.ipynb #d31ad3e6
+# %% ../../nbs/lib/commands/sweep.ipynb #766a0982
 def sweep(
     name: str,
     settings: Mapping[str, Any] | None = None,
@@ -126,7 +131,9 @@ def sweep(
     )
     with chdir(place.folder), each_note_once():
         cells = read_grid(name, settings)
-        todo = [cell for cell in cells if again or not is_finished(home / cell.name)]
+        todo = [
+            cell for cell in cells if again or not is_finished(home / cell.name) or _corrected(cell, home)
+        ]
         if dry_run:
             return _dry_run(cells, todo, home)
     with closing(run_cells(todo, home, place, jobs, scheduler)) as outcomes:

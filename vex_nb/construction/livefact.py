@@ -23,6 +23,7 @@ from .events import SAME_STORY, Event, find_events, find_evidence
 from .search import Search, saved, service
 from .writing import propose_labels, write_claims, write_contexts
 from ..data.formats import Source
+from ..generation.api.serving import keeping_server
 from ..generation.specs import ModelLike
 from ..perturbation.conditions import EntityShift
 from ..perturbation.entities import DEFAULT_SHIFTER
@@ -41,7 +42,7 @@ def _in_order(result: Reviewed) -> Reviewed:
     data = replace(result.data, items=tuple(sorted(items, key=lambda item: item.id)))
     return Reviewed(data, result.labels.sort_values("item_id", kind="stable"), result.dropped)
 
-# %% ../../nbs/lib/construction/livefact.ipynb #26562f72
+# %% ../../nbs/lib/construction/livefact.ipynb #16269d41
 @dataclass(repr=False, eq=False, kw_only=True)
 class LiveFactBuild(Build):
     """`search` is `google`, `gdelt`, saved headlines, or a function `(query, first_day, last_day)`.
@@ -94,6 +95,7 @@ class LiveFactBuild(Build):
         claims = write_claims(self.shop, events, contexts, self.per_label, self.writing, self._rejected)
         return self._offer(propose_labels(self.shop, claims, self.writing))
 
+    @keeping_server()
     def export(self) -> Path:
         """Write the six files and the card to `release`, and the same with entities shifted to `shifted`."""
         result = _in_order(self.reviewed())

@@ -27,6 +27,7 @@ from .curation import curate
 from .web import Fetcher
 from .workshop import Malformed, Workshop
 from ..data.sources import RELEASE_FORMAT
+from ..generation.api.serving import keeping_server
 from ..generation.model import Request
 from ..methods.benchmark import get_task
 from ..methods.parsing import parse_verdict
@@ -174,7 +175,7 @@ publisher. The texts and images belong to their publishers. Emails, phone number
 pattern, which can miss some. Unsafe content is removed only where a reviewer flagged it. Categories are the model's, and \
 were not reviewed. `votes.csv` holds the model's three assessments of each label, with its rationales."""
 
-# %% ../../nbs/lib/construction/vldbench.ipynb #fa4b18b1
+# %% ../../nbs/lib/construction/vldbench.ipynb #5792c0e4
 @dataclass(repr=False, eq=False, kw_only=True)
 class VLDBenchBuild(Build):
     """The model must see images. `resolve` turns a feed's link into the article's address."""
@@ -199,6 +200,7 @@ class VLDBenchBuild(Build):
         """The articles with their voted labels."""
         return self._offer(annotate(self.shop, self.categories(), self.writing))
 
+    @keeping_server()
     def export(self) -> Path:
         """Write metadata.parquet, the images and the card to `release`."""
         result = self.reviewed()

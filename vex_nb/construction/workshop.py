@@ -21,6 +21,7 @@ from ..base.hashing import digest
 from ..base.journal import Journal, Record
 from .feeds import collect, is_url, read_feed
 from ..data.formats import Source
+from ..generation.api.serving import keeping_server
 from ..generation.budget import Budget, as_budget
 from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request
@@ -72,7 +73,7 @@ def _claim(folder: Path, kind: str) -> None:
     if (other := read_stored(path, BUILD_FORMAT)["kind"]) != kind:
         raise VexError(f"{folder} holds a {other} build. Choose another folder.")
 
-# %% ../../nbs/lib/construction/workshop.ipynb #c28bd5d2
+# %% ../../nbs/lib/construction/workshop.ipynb #9109afee
 class Workshop:
     """The folder of one build."""
 
@@ -137,6 +138,7 @@ class Workshop:
     def _reasons(self, stage: str) -> Counter[str]:
         return Counter(reason for _, reason, _ in self.dropped[stage])
 
+    @keeping_server()
     def answers(
         self, name: str, requests: Mapping[str, Request], read: Callable[[str, str], Any]
     ) -> dict[str, Record]:

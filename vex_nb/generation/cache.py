@@ -6,13 +6,17 @@
 __all__ = ['CACHE_FORMAT', 'request_key', 'ReplyCache']
 
 # %% ../../nbs/lib/generation/cache.ipynb #eae4c0b6
+from contextlib import suppress
 from dataclasses import fields
+from functools import cache
+from typing import Any
 
-from ..base.files import PathLike, slug
+from ..base.errors import VexError
+from ..base.files import PathLike, read_stored, slug, write_json
 from ..base.hashing import digest
 from ..base.journal import Journal
 from ..base.settings import cache_folder
-from .model import Model, Reply, Request
+from .model import EDITION, Model, Reply, Request
 
 # %% ../../nbs/lib/generation/cache.ipynb #6a525939
 def request_key(request: Request, model: Model, image: str = "") -> str:
@@ -33,7 +37,7 @@ def request_key(request: Request, model: Model, image: str = "") -> str:
         *r.tools,
     )
 
-# %% ../../nbs/lib/generation/cache.ipynb #5bbb9ec3
+# %% ../../nbs/lib/generation/cache.ipynb #ce196ce4
 CACHE_FORMAT = 1
 
 _BLANK = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
@@ -46,7 +50,8 @@ class ReplyCache:
         self.identity, self.stamp = model.identity(), model.stamp()
         kind = slug(str(self.identity.get("kind", "model")))
         self.folder = cache_folder(root) / f"{kind}-{digest(self.identity)[:20]}"
-        self.replies: dict[str, Reply] = {}
+        self.model, self.replies = model, dict[str, Reply]()
+        self.corrections = cache(self._corrections)
         self._journal = Journal(self.folder, CACHE_FORMAT, {"model": self.identity})
 
     def refresh(self) -> None:
@@ -55,12 +60,32 @@ class ReplyCache:
             if record["key"] not in self.replies and record.get("stamp", self.stamp) == self.stamp:
                 values = {name: value for name, value in record.items() if name in _BLANK}
                 values["removed"] = tuple(values.get("removed", (0, 0)))
-                self.replies[record["key"]] = Reply(**values)
+                reply, old = Reply(**values), record.get("edition", 1) < EDITION
+                if self.model.accepts(reply) and not (old and self.corrections(bool(reply.probabilities))):
+                    self.replies[record["key"]] = reply
+
+    def _corrections(self, scoring: bool) -> list[str]:
+        try:
+            return self.model.corrections(scoring)
+        except VexError:  # a model that cannot be loaded here cannot be asked again either
+            return []
+
+    def framing(self) -> dict[str, Any]:
+        """The model's framing, which is stored so that a finished run loads nothing."""
+        if (path := self.folder / "framing.json").is_file():
+            return dict(read_stored(path, CACHE_FORMAT)["framing"])
+        found = {}
+        with suppress(VexError):
+            if found := self.model.framing():
+                write_json(path, {"format": CACHE_FORMAT, "framing": found})
+        return found
 
     def put(self, key: str, reply: Reply) -> None:
         """Store a reply now."""
         values = {name: value for name, blank in _BLANK.items() if (value := getattr(reply, name)) != blank}
-        self._journal.add({"key": key} | values | ({"stamp": self.stamp} if self.stamp else {}))
+        self._journal.add(
+            {"key": key, "edition": EDITION} | values | ({"stamp": self.stamp} if self.stamp else {})
+        )
         self.replies[key] = reply
 
     def close(self) -> None:

@@ -25,6 +25,7 @@ from ..base.images import BadImage, Picture
 from ..base.progress import Progress
 from .api.batches import Batches
 from .api.remote import Remote
+from .api.serving import keeping_server
 from .budget import Budget, Price, costs_of, price_of, prompt_tokens
 from .cache import ReplyCache, request_key
 from .model import Model, Reply, Request, failed
@@ -48,11 +49,13 @@ def _alone(path: Path) -> Iterator[None]:
     finally:
         lock.release()
 
-# %% ../../nbs/lib/generation/jobs.ipynb #1574f9b9
+# %% ../../nbs/lib/generation/jobs.ipynb #e2dacfa2
 def check_model(model: Model, scoring: bool, budget: Budget | None = None) -> None:
     """Refuse to score labels with a model that cannot, or to cap one whose price is unknown."""
     if scoring and not model.scores_labels:
-        raise VexError(f"{model.name} cannot score labels. Use an hf: or nli: model, or leave scoring off.")
+        raise VexError(
+            f"{model.name} cannot score labels. Use an hf:, nli: or openai: model, or leave scoring off."
+        )
     if budget and model.billed and not price_of(model):
         raise VexError(
             f"A spending cap needs a price. Add [price {model.spec or model.name}] to settings.ini."
@@ -149,7 +152,7 @@ class Answers:
     sent: int = 0  # requests that went to the model this time
     stopped: Stopped | None = None
 
-# %% ../../nbs/lib/generation/jobs.ipynb #5f3595de
+# %% ../../nbs/lib/generation/jobs.ipynb #4c3a0f8d
 class Job(Backlog):
     """Requests for one model."""
 
@@ -157,6 +160,7 @@ class Job(Backlog):
     def sent(self) -> int:
         return len(self.fresh)
 
+    @keeping_server()
     def run(self, budget: Budget | None = None) -> Answers:
         """Get every missing reply. If the work stops early, `stopped` says why."""
         stopped = None

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..base.code import find_code
 from ..base.errors import VexError, unknown
-from ..base.options import declared, typed
+from ..base.options import declared, take, typed
 from ..base.settings import sections
 from .api.anthropic_api import AnthropicModel
 from .api.openai_api import OpenAIModel
@@ -74,11 +74,41 @@ def _own(spec: str, options: dict[str, Any]) -> Any:
             found.name = type(found).__name__
     return found
 
-# %% ../../nbs/lib/generation/specs.ipynb #eb85d6fe
+# %% ../../nbs/lib/generation/specs.ipynb #2b09fde3
+_SERVING = ("serve", "served", "serve_timeout")
+
+
+def _serving(
+    spec: ModelLike, preset: dict[str, Any], given: dict[str, Any]
+) -> tuple[ModelLike, dict[str, Any]]:
+    options = preset | given
+    wanted = take(OpenAIModel, {"served": options.get("served")}, str(spec))[0].get("served")
+    kind, _, rest = str(spec).partition(":")
+    if (
+        not options.get("serve")
+        or (wanted is False and ("served" in given or "serve" not in given))
+        or ("base_url" in given and "serve" not in given)
+    ):
+        return spec, {key: value for key, value in options.items() if key not in _SERVING or is_own(spec)}
+    if kind not in ("hf", "openai"):
+        raise VexError(f"serve is for openai: and hf: models, not for {spec}.")
+    if kind == "hf":  # the command says how the alias's own template and precision are served
+        options = {
+            key: value
+            for key, value in preset.items()
+            if key in declared(OpenAIModel) or key not in declared(HFModel)
+        } | given
+        if take(OpenAIModel, {"thinking": options.get("thinking")}, str(spec))[0].get("thinking"):
+            options.setdefault("extra", {"chat_template_kwargs": {"enable_thinking": True}})
+    return f"openai:{rest}", options | {"served": True}
+
+# %% ../../nbs/lib/generation/specs.ipynb #df772419
 def get_model(model: ModelLike, name: str | None = None, **options: Any) -> Model:
     """The model for a spec, an alias or a function. `name` is what tables call it."""
-    model, preset = unaliased(model)
-    options = preset | {key: value for key, value in (options | {"name": name}).items() if value is not None}
+    gpus = sections("model").get(model, {}).get("gpus") if isinstance(model, str) else None
+    given = {key: value for key, value in (options | {"name": name}).items() if value is not None}
+    model, options = _serving(*unaliased(model), given)
+    options |= {"gpus": gpus} if gpus and options.get("served") else {}
     name, (kind, _, rest) = (
         options.pop("name", None),
         model.partition(":") if isinstance(model, str) else ("", "", ""),

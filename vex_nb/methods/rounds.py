@@ -23,6 +23,7 @@ from ..base.items import Item
 from ..data.formats import as_text
 from ..data.values import label_key
 from ..generation.api.secrets import redact
+from ..generation.api.serving import keeping_server
 from ..generation.budget import Budget
 from ..generation.jobs import UNSENT, Answers, Job, charge
 from ..generation.model import Reply, failed
@@ -99,7 +100,7 @@ def _mark_shared(job: Job) -> None:
         for key in pair if common >= 200 else ():
             job.requests[key] = replace(job.requests[key], shared=max(common, job.requests[key].shared))
 
-# %% ../../nbs/lib/methods/rounds.ipynb #24016381
+# %% ../../nbs/lib/methods/rounds.ipynb #fc7e862d
 class Rounds:
     """A method over many (item, seed) pairs. It has the interface of a `Job`, and a job for each model that it asks."""
 
@@ -162,6 +163,7 @@ class Rounds:
             notes.append(f"The method fails on {len(errors):,} of {len(self.asks):,} rows: {errors[0]}")
         return parts[0] | total | {"rows": len(self.asks), "more_rounds": more, "note": "\n".join(notes)}
 
+    @keeping_server()
     def run(self, budget: Budget | None = None) -> Answers:
         """Play rounds until every item has its outcome, or the work is stopped."""
         stopped = None

@@ -12,14 +12,17 @@ import pandas as pd
 from ..base.errors import VexError, unknown
 from .predictions import fair_gold, label_sets_of
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #1d0e1434
+# %% ../../nbs/lib/metrics/calibration.ipynb #f802767f
 def _confidence(predictions: pd.DataFrame, gold: str | None) -> pd.DataFrame:
     gold, sets = gold or fair_gold(predictions), label_sets_of(predictions)
     if gold not in sets:
         raise unknown("gold", gold, sets)
-    if not set(columns := [f"p_{label}" for label in sets[gold]]) <= set(predictions):
+    columns = [f"p_{label}" for label in sets[gold]]
+    if "unscored" in predictions and (scored := predictions.reindex(columns=columns)).notna().any(axis=None):
+        predictions = predictions.assign(**scored.fillna(0).where(scored.notna().any(axis=1), axis=0))
+    if not set(columns) <= set(predictions):
         raise VexError(
-            "This run has no label probabilities. Use an nli: model, or an hf: model with scoring=True."
+            "This run has no label probabilities. Use an nli: model, or an hf: or openai: model with scoring=True."
         )
     rows = predictions[predictions["condition"] == "clean"].dropna(subset=[*columns, f"gold_{gold}"])
     truth = rows[f"gold_{gold}"].to_numpy()[:, None] == np.array(sets[gold])

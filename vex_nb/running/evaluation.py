@@ -26,9 +26,11 @@ from ..base.items import Dataset, Item
 from ..base.kinds import kind_of
 from ..base.settings import folder
 from ..data.splits import balanced_sample, event_sample
+from ..generation.api.identifying import answered_as
+from ..generation.api.remote import Remote
 from ..generation.budget import Budget
 from ..generation.jobs import UNSENT, Answers, Job
-from ..generation.model import Request, for_model
+from ..generation.model import Reply, Request, for_model
 from ..generation.specs import ModelLike
 from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
@@ -36,6 +38,7 @@ from ..methods.rounds import Rounds
 from ..methods.tasks import Task
 from ..perturbation.changes import measure_change
 from ..perturbation.conditions import Transform
+from .editions import move_aside, outdated
 from .options import OPTION_GROUPS, Setup, describe_options
 from vex_nb.running.recording import (
     Case,
@@ -89,7 +92,7 @@ def _shard(samples: Mapping[int, Dataset], index: int, count: int) -> dict[int, 
     }
     return {seed: part for seed, part in parts.items() if len(part)}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #357c85dd
+# %% ../../nbs/lib/running/evaluation.ipynb #c7732086
 class Plan(Setup):
     """All the cases of a run, and the `job` that answers them. Takes the arguments of `evaluate`.
 
@@ -135,6 +138,8 @@ class Plan(Setup):
         """Get the replies, and save the run if `out` is given."""
         path = None if out is None else Path(out).expanduser()
         if path:
+            if reasons := outdated(path, self, self.data):
+                move_aside(path, reasons)
             check_folder(path, self.id, overwrite)
         answers = self.job.run(self.budget)
         if answers.stopped and all(reply.finish == "error" for reply in answers.replies):
@@ -208,7 +213,7 @@ def _changes(plan: Plan) -> dict[str, dict[str, float]]:
     }
     return {name: measure_change(before.items, items, plan.task.image_size) for name, items in after.items()}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #692df58a
+# %% ../../nbs/lib/running/evaluation.ipynb #e4802663
 def _recorded(plan: Plan, answers: Answers) -> Run:
     table, calls = _tables(plan, answers)
     data, jobs = plan.data, [plan.job] if isinstance(plan.job, Job) else plan.job.jobs
@@ -218,8 +223,20 @@ def _recorded(plan: Plan, answers: Answers) -> Run:
     table, benchmark = with_item_scores(table, data), benchmark_of(data.kind)
     warnings = warnings_of(plan.task, table, table if calls is None else calls)
     warnings += [*(line for job in jobs for line in doubts_about(job)), *_idle(plan), *plan.warnings]
+    named = answered_as([reply for key in jobs[0].requests if (reply := jobs[0].reply(key))])
+    strangers = (
+        [each for each in named if not plan.model.is_named(each)] if isinstance(plan.model, Remote) else []
+    )
+    if strangers:
+        log.warning(plan.model.doubts([Reply(sent={"model": each}) for each in strangers])[0])
+    name = plan.name + f" (answered as {', '.join(strangers)})" * bool(strangers)
+    found = {
+        key: value
+        for key, value in {"framing": jobs[0].cache.framing(), "answered_as": named}.items()
+        if value
+    }
     info: dict[str, Any] = run_record(
-        plan.id, model | {"name": plan.name} | plan.model.about(), plan.task, data, table
+        plan.id, model | {"name": name} | plan.model.about() | found, plan.task, data, table
     ) | {
         "conditions": list(plan.conditions),
         "metrics": [*benchmark_of(data.kind).metrics, *plan.metrics],

@@ -27,14 +27,15 @@ from ..data.documents import evidence_list, evidence_record
 from ..generation.budget import costs_of, price_of, prompt_tokens
 from ..generation.fitting import without
 from ..generation.jobs import UNSENT, Job
-from ..generation.model import Reply, Request, transcript
+from ..generation.model import EDITION, Reply, Request, transcript
+from ..generation.simple import written
 from ..methods.ask import Call, by_label
 from ..methods.benchmark import benchmark_of
 from ..methods.parsing import PARSER_VERSION, parse_verdict
 from ..methods.tasks import STATUSES, Task
 from .storage import RUN_FORMAT
 
-# %% ../../nbs/lib/running/recording.ipynb #d98c89db
+# %% ../../nbs/lib/running/recording.ipynb #e67f3015
 class Case(NamedTuple):
     """What one row of the predictions is about."""
 
@@ -55,13 +56,14 @@ def _exchange(request: Request, reply: Reply, prompts: dict[str, str]) -> dict[s
         "reasoning": reply.reasoning,
     }
     said |= {"finish": reply.finish, "error": reply.error}
+    said |= {"answered_as": reply.sent["model"]} if "model" in reply.sent else {}
     return said | {
         "shortened": reply.shortened or any(reply.removed),
         "prompt_tokens": reply.prompt_tokens,
         "completion_tokens": reply.completion_tokens,
     }
 
-# %% ../../nbs/lib/running/recording.ipynb #0d672044
+# %% ../../nbs/lib/running/recording.ipynb #b74fdbae
 def _frame(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> pd.DataFrame:
     names = dict.fromkeys([*columns, *(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)])
     kinds: dict[str, Any] = dict.fromkeys(("offset", "prompt_tokens", "completion_tokens"), "Int64")
@@ -95,6 +97,11 @@ def predictions_table(task: Task, cases: Sequence[Case], replies: Sequence[Reply
             | exchange
             | {"outlet": item.outlet, "categories": "; ".join(item.categories), "date": item.date}
             | {f"p_{label}": p for label, p in by_label(reply, task).items()}
+            | (
+                {"unscored": "; ".join(label for label in task.labels if written(label) in reply.unscored)}
+                if reply.unscored
+                else {}
+            )
         )
     return _frame(rows)
 
@@ -195,14 +202,16 @@ def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[st
         )
     return found
 
-# %% ../../nbs/lib/running/recording.ipynb #2d8dbe1f
+# %% ../../nbs/lib/running/recording.ipynb #7da08223
 def doubts_about(job: Job) -> list[str]:
     """Plain sentences about replies that may not be what they seem."""
     stored = {key: reply for key in job.requests if (reply := job.cache.replies.get(key))}
     sizes = (
-        (prompt_tokens(job.requests[key]), r.prompt_tokens) for key, r in stored.items() if "model" in r.sent
+        (prompt_tokens(job.requests[key]), r.prompt_tokens)
+        for key, r in stored.items()
+        if "model" in r.sent and "window" not in r.sent
     )
-    found = []
+    found = job.model.doubts(list(stored.values()))
     if cut := [(ours, theirs) for ours, theirs in sizes if theirs and ours > 1000 and theirs < 0.6 * ours]:
         found.append(
             f"The server may have truncated {len(cut):,} prompts: it counted {cut[0][1]:,} tokens where we "
@@ -274,7 +283,7 @@ def versions() -> dict[str, str]:
             found[name] = metadata.version(name)
     return found
 
-# %% ../../nbs/lib/running/recording.ipynb #1b582d4a
+# %% ../../nbs/lib/running/recording.ipynb #c45824d5
 def run_record(
     run_id: str, model: Mapping[str, Any], task: Task, data: Dataset, table: pd.DataFrame
 ) -> dict[str, Any]:
@@ -283,6 +292,7 @@ def run_record(
     terms = {"credit": benchmark.credit, "licence": benchmark.licence} if benchmark.credit else {}
     return {
         "format": RUN_FORMAT,
+        "edition": EDITION,
         "id": run_id,
         "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "model": dict(model),

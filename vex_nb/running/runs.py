@@ -7,7 +7,7 @@ __all__ = ['RunsLike', 'Run', 'verdict_counts', 'load_run', 'load_runs', 'as_run
 
 # %% ../../nbs/lib/running/runs.ipynb #be2b3ab5
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -216,14 +216,18 @@ def load_run(folder: PathLike) -> Run:
         raise VexError(f"{folder} was not written to the end. Run it again; cached replies cost nothing.")
     return Run(read_table(folder / "predictions.parquet").to_pandas(), info, folder)
 
-# %% ../../nbs/lib/running/runs.ipynb #c92de632
+# %% ../../nbs/lib/running/runs.ipynb #e4ff5acd
+def _records(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("run.json") if ".before-" not in str(path.relative_to(folder)))
+
+
 def load_runs(*folders: PathLike) -> list[Run]:
     """Every run at or below `folders`, oldest first. One that cannot be opened is reported and left out."""
     for folder in folders:
         if not Path(folder).expanduser().is_dir():
             raise VexError(f"There is no folder {folder}.")
     runs = {}
-    for path in sorted(path for folder in folders for path in Path(folder).expanduser().rglob("run.json")):
+    for path in sorted(path for folder in folders for path in _records(Path(folder).expanduser())):
         try:
             run = load_run(path.parent)
             if run.complete or (run.name, run.info["id"]) not in runs:

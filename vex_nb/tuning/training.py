@@ -6,10 +6,11 @@
 __all__ = ['Training', 'Learner', 'finetune']
 
 # %% ../../nbs/lib/tuning/training.ipynb #2f7e1ca3
+import itertools
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,15 @@ from ..base.options import check_limits, option
 from ..base.progress import Progress
 from ..generation.cache import request_key
 from ..generation.local.checkpoints import out_of_memory
-from ..generation.local.hf import TRAINING_FORMAT, HFModel, on_device
+from ..generation.local.hf import TRAINING_FORMAT, HFModel
+from ..generation.local.prompting import on_device
+from ..generation.model import EDITION, Reply
 from ..generation.simple import written
 from ..metrics.bootstrap import metrics_of
+from ..running.editions import made_earlier, move_aside
 from .examples import Example
 
-# %% ../../nbs/lib/tuning/training.ipynb #73e3b8dc
+# %% ../../nbs/lib/tuning/training.ipynb #ac199c77
 @dataclass(frozen=True)
 class Training:
     """How to fine-tune. Every `check_every` steps, and at the end, the model is validated and a checkpoint written."""
@@ -40,7 +44,7 @@ class Training:
     batch_size: int = option(4, "examples in a step; 32 for finetune", ge=1)
     epochs: int = option(3, "passes over the examples", ge=1)
     max_steps: int | None = option(None, "stop after so many steps", ge=1)
-    micro_batch: int = option(1, "examples at a time, which changes only the memory used", ge=1)
+    micro_batch: int | None = option(None, "examples at a time; by default as many as fit", ge=1)
     check_every: int = option(50, "steps between validations and checkpoints; 1,000 for finetune", ge=1)
     gradient_checkpointing: bool = option(False, "trade time for memory")
     training_seed: int = option(0, "of the order, the adapters' start and dropout")
@@ -48,21 +52,25 @@ class Training:
     def __post_init__(self) -> None:
         check_limits(self)
 
-# %% ../../nbs/lib/tuning/training.ipynb #3a162122
+# %% ../../nbs/lib/tuning/training.ipynb #d0098282
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
     def __init__(self, model: HFModel, settings: Training) -> None:
         self.torch, self.peft = torch, peft = need("torch", "local"), need("peft", "local")
-        self.prompter, self.settings = model.prompter, settings
+        self.prompter, self.settings, self.model = model.prompter, settings, model
         base = model.load_base()
+        self.most_tokens = 1024 if base.device.type == "cpu" else 16384  # in a pass, padding included
+        decoder = set(base.get_decoder().modules() if model.prompter.processor else base.modules())
         checkpointing = {"use_reentrant": False}
         if model.quantize:
             base = peft.prepare_model_for_kbit_training(base, settings.gradient_checkpointing, checkpointing)
         elif settings.gradient_checkpointing:
             base.activation_checkpointing_enable(checkpointing)
         linear = [
-            name for name, layer in base.named_modules() if re.match("Linear|Conv1D", type(layer).__name__)
+            name
+            for name, layer in base.named_modules()
+            if re.match("Linear|Conv1D", type(layer).__name__) and layer in decoder
         ]
         targets = [
             name for name in linear if not re.search(r"vision|visual|connector|projector|lm_head", name)
@@ -78,44 +86,88 @@ class Learner:
         self.optimiser = torch.optim.Adam(self.weights, lr=settings.learning_rate)
 
     def log_probabilities(
-        self, examples: Sequence[Example], answers: Sequence[Sequence[int]]
+        self, examples: Sequence[Example], answers: Sequence[Sequence[int]], inputs: Any = None
     ) -> tuple[Any, int]:
-        from vex_nb.generation.local.padded import answer_log_probabilities
+        from vex_nb.generation.local.padded import answer_log_probabilities  # needs torch
 
         requests = [example.request for example in examples]
-        inputs = on_device(
-            self.prompter.batch(requests, [self.prompter.fit(r) for r in requests], "right"), self.network
-        )
-        return answer_log_probabilities(self.network, inputs, answers), int(inputs["attention_mask"].sum())
+        inputs = inputs or self.prompter.batch(requests, [self.prompter.fit(r) for r in requests], "right")
+        read = int(inputs["attention_mask"].sum())
+        return answer_log_probabilities(self.network, on_device(inputs, self.network), answers), read
+
+    def _passes(self, batch: Sequence[Example]) -> Iterator[tuple[list[int], Any]]:
+        """Examples of one kind and of like length, with their inputs."""
+        requests = [example.request for example in batch]
+        fitted = [self.prompter.fit(r) for r in requests]
+        images = [
+            self.prompter.image_length(r.image, r.image_size, r.history) if r.image else 0 for r in requests
+        ]
+        lengths = [len(tokens) + more for (tokens, _), more in zip(fitted, images, strict=True)]
+        todo = sorted(range(len(batch)), key=lambda at: (bool(requests[at].image), -lengths[at]))
+        while todo:
+            longest, size = lengths[todo[0]], self.settings.micro_batch
+            alike = (
+                at
+                for at in todo
+                if bool(requests[at].image) == bool(requests[todo[0]].image)
+                and (size or lengths[at] > 0.75 * longest)
+            )
+            some = list(itertools.islice(alike, size or max(1, self.most_tokens // longest)))
+            todo = todo[len(some) :]
+            yield (
+                some,
+                self.prompter.batch([requests[at] for at in some], [fitted[at] for at in some], "right"),
+            )
+
+    def _gradients(self, batch: Sequence[Example], number: int) -> tuple[float, int]:
+        from vex_nb.generation.local.work import ahead
+
+        # The same dropout after resuming.
+        self.torch.manual_seed(self.settings.training_seed * 1_000_003 + number)
+        self.optimiser.zero_grad()
+        end = self.prompter.tokenizer.eos_token_id
+        answers = [[*self.prompter.answer(e.answer), end][: e.request.max_new_tokens] for e in batch]
+        count, loss, tokens = sum(map(len, answers)), 0.0, 0
+        for some, inputs in ahead(self._passes(batch)):
+            scores, read = self.log_probabilities(
+                [batch[at] for at in some], [answers[at] for at in some], inputs
+            )
+            (part := -scores.sum() / count).backward()
+            loss, tokens = loss + part.detach(), tokens + read
+        return float(loss), tokens + count
 
     def step(self, batch: Sequence[Example], number: int) -> tuple[float, int]:
         """One update. Returns the mean loss on answer tokens, and the tokens read."""
-        # The same dropout after resuming.
-        self.torch.manual_seed(self.settings.training_seed * 1_000_003 + number)
         self.network.train()
-        end, size = self.prompter.tokenizer.eos_token_id, self.settings.micro_batch
-        answers = [[*self.prompter.answer(e.answer), end][: e.request.max_new_tokens] for e in batch]
-        count, loss, tokens = sum(map(len, answers)), 0.0, 0
-        for at in range(0, len(batch), size):
-            scores, read = self.log_probabilities(batch[at : at + size], answers[at : at + size])
-            (part := -scores.sum() / count).backward()
-            loss, tokens = loss + part.item(), tokens + read
+        while True:
+            try:
+                loss, tokens = self._gradients(batch, number)
+                break
+            except (RuntimeError, MemoryError) as error:
+                if not out_of_memory(error) or self.settings.micro_batch or self.most_tokens < 64:
+                    raise
+            self.most_tokens //= 2
+            self.torch.cuda.empty_cache()
         if not math.isfinite(loss):
             raise VexError("The loss is not a number. Lower learning_rate, or use dtype bfloat16 or float32.")
         self.torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
         self.optimiser.step()
         self.optimiser.zero_grad()
-        return loss, tokens + count
+        return loss, tokens
 
     def macro_f1(self, examples: Sequence[Example]) -> float:
-        self.network.eval()
-        choices = [written(label) for label in examples[0].request.parts["labels"]]
+        from vex_nb.generation.local.work import Engine
+
+        choices = tuple(written(label) for label in examples[0].request.parts["labels"])
         counts = np.zeros((len(choices), len(choices) + 1))
-        answers = [self.prompter.answer(choice) for choice in choices]
-        with self.torch.no_grad():
-            for example in examples:
-                scores, _ = self.log_probabilities([example] * len(choices), answers)
-                counts[choices.index(example.answer), int(scores.argmax())] += 1
+
+        def count(at: int, reply: Reply) -> None:
+            counts[choices.index(examples[at].answer), (*choices, "").index(reply.text)] += 1
+
+        engine = Engine(
+            self.network.eval().get_base_model(), self.prompter, self.model.share_prefixes, None, {}
+        )
+        engine.answer([replace(example.request, choices=choices) for example in examples], count)
         return float(metrics_of(counts)["macro_f1"])
 
     def adapters(self) -> dict[str, Any]:
@@ -174,7 +226,7 @@ def _loop(
         progress.show(step)
     return state
 
-# %% ../../nbs/lib/tuning/training.ipynb #0a32361d
+# %% ../../nbs/lib/tuning/training.ipynb #97dc4e64
 def finetune(
     model: HFModel,
     examples: Sequence[Example],
@@ -201,6 +253,7 @@ def finetune(
     record = {
         "format": TRAINING_FORMAT,
         "id": digest(model.identity(), keys, learnt),
+        "edition": EDITION,
         "finished": False,
         "purpose": purpose,
     }
@@ -210,6 +263,17 @@ def finetune(
         "settings": asdict(settings),
         "examples": len(examples),
     }
+    old = (
+        read_stored(folder / "training.json", TRAINING_FORMAT) if (folder / "training.json").is_file() else {}
+    )
+    same = (
+        old
+        and made_earlier(old)
+        and old["base"]["model"] == model.identity()["model"]
+        and old["examples"] == len(examples)
+    )
+    if same and (reasons := model.corrections(True)):
+        move_aside(folder, reasons)
     if done := _open(folder, record, overwrite):
         return done
     learner = Learner(model, settings)
@@ -219,7 +283,7 @@ def finetune(
         if not out_of_memory(error):
             raise
         raise VexError(
-            "Out of memory. Set gradient_checkpointing=yes or micro_batch=1 and resume, or use --quantize 4bit."
+            "Out of memory. Set gradient_checkpointing=yes, leave micro_batch out, and resume, or use --quantize 4bit."
         ) from None
     learner.peft.set_peft_model_state_dict(learner.network, state["best"])
     learner.network.save_pretrained(folder, save_embedding_layers=False)

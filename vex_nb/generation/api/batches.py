@@ -43,7 +43,7 @@ def _reply(model: Remote, result: tuple[int, Body] | None, blank: Reply) -> Repl
     except (Passing, Stopped, LookupError, TypeError) as error:
         return replace(failed(error), removed=blank.removed)
 
-# %% ../../../nbs/lib/generation/api/batches.ipynb #0fedc054
+# %% ../../../nbs/lib/generation/api/batches.ipynb #2cab0d1f
 class Batches:
     """One model's open batches. Their tickets are in `folder`."""
 
@@ -75,6 +75,8 @@ class Batches:
         for key, request in requests.items():
             try:
                 body, blank = self.model.prepare(request)
+            except Stopped:
+                raise
             except VexError as error:
                 store(key, failed(error))
                 continue

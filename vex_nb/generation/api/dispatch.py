@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ...base.errors import Stopped
+from ...base.errors import Stopped, log
 from .faults import Passing
 from ..model import Deliver, Reply, failed
 
@@ -22,7 +22,7 @@ from ..model import Deliver, Reply, failed
 def _backed_off(first: float, failures: int) -> float:
     return min(first * 2.0 ** min(failures, 10), 30) * random.uniform(0.75, 1.25)
 
-# %% ../../../nbs/lib/generation/api/dispatch.ipynb #ddd75360
+# %% ../../../nbs/lib/generation/api/dispatch.ipynb #c969d66c
 RATE_LIMIT_PATIENCE = 600.0  # seconds without one success
 
 
@@ -123,18 +123,29 @@ class Dispatcher:
     def _paced(self, index: int) -> Reply | None:
         """One attempt, which waits out rate limits."""
         for limits in itertools.takewhile(lambda _: self._take_off(), itertools.count()):
+            most = self.most
             try:
                 self._land(index, reply := self.send(index))
                 return reply
             except Passing as fault:
                 self._land(index, pause=max(fault.wait, _backed_off(self.backoff, limits)) * fault.limited)
-                if not fault.limited:
+                if fault.crowded and most > 1:
+                    self._narrow(most)
+                elif not fault.limited:
                     raise
                 if time.monotonic() + fault.wait - self.last_success > RATE_LIMIT_PATIENCE:
                     raise Stopped(
                         f"The rate limit is not lifting ({fault}). Run the same command again later."
                     ) from None
         return None
+
+    def _narrow(self, most: int) -> None:
+        with self.changed:
+            if self.most == most:  # the faults of one burst count once
+                self.width = self.most = most // 2
+                log.warning(
+                    f"The requests do not fit the server's context together; going on with {self.most} at a time."
+                )
 
     def _take_off(self) -> bool:
         with self.changed:

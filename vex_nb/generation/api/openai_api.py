@@ -83,13 +83,13 @@ def _tool_call(call: Body) -> Body:
         "arguments": arguments if isinstance(arguments, dict) else {},
     }
 
-# %% ../../../nbs/lib/generation/api/openai_api.ipynb #46ee637b
+# %% ../../../nbs/lib/generation/api/openai_api.ipynb #c9849688
 class OpenAIModel(Remote):
     """A model behind the chat completions API."""
 
     provider, default_url, path = "openai", "https://api.openai.com/v1", "/chat/completions"
     options = {"security": {"bearer_auth": True}}  # the API key, and never an admin key
-    batch_api = OpenAIBatches
+    batch_api, scores_labels = OpenAIBatches, True
 
     def body(self, request: Request, prompt: str) -> tuple[Body, Body]:
         new_name = "max_tokens" in self.refused or self.base_url == self.default_url
@@ -102,6 +102,8 @@ class OpenAIModel(Remote):
             self.refused.discard(limit)  # a request never goes without a limit
         settings: Body = {limit: request.max_new_tokens, "temperature": request.temperature}
         settings |= {"top_p": request.top_p, "seed": request.seed} if request.temperature else {}
+        if request.choices:
+            settings = {limit: 8, "temperature": 0.0, "logprobs": True, "top_logprobs": 20}
         content: Any = prompt
         if request.image:
             image = {"type": "image_url", "image_url": {"url": request.image.url(request.image_size)}}

@@ -8,22 +8,21 @@ __all__ = ['Body', 'Remote']
 # %% ../../../nbs/lib/generation/api/remote.ipynb #e002d610
 import json
 import os
-import re
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
-from ...base.errors import Stopped, VexError, log, need
+from ...base.errors import Stopped, VexError, need
 from ...base.options import check_limits, option
-from .dispatch import Dispatcher
-from .faults import Passing, fault, refused_setting
-from .secrets import check_url, redact
+from .identifying import answered_as, same_model
+from .logprobs import opening_scores, scored, steps_of
+from .secrets import check_url
+from .sending import send_all
+from .serving import command_of, keeping_server, server_for
 from ..fitting import fit_roughly, without
-from ..model import ChatModel, Deliver, Reply, Request, failed
+from ..model import ChatModel, Deliver, Reply, Request
 
-# %% ../../../nbs/lib/generation/api/remote.ipynb #99a52fdd
+# %% ../../../nbs/lib/generation/api/remote.ipynb #f766a3c6
 Body = dict[str, Any]
 
 
@@ -41,6 +40,17 @@ class Remote(ChatModel):
     batch: bool = option(False, "use the provider's half-price batch API; repeat to collect", "--batch")
     wait: bool = option(False, "wait for a batch to end")
 
+    _: KW_ONLY
+    answers_as: str | None = option(None, "the model that every reply must name; any other stops the run")
+    serve: str | None = option(
+        None, "a command that starts its server, with {port}, and perhaps {model} and {gpus}"
+    )
+    served: bool | None = option(
+        None, "no leaves a `serve` command unused; yes uses it, for an hf: model too"
+    )
+    serve_timeout: float = option(1800.0, "seconds to wait for that server to answer", gt=0)
+    gpus: int = 1
+
     provider = default_url = path = ""
     calls_tools = True
     options: ClassVar[Mapping[str, Any]] = {}  # for the SDK's `post`
@@ -53,7 +63,12 @@ class Remote(ChatModel):
             f"{self.provider.upper()}_API_KEY",
             os.environ.get(f"{self.provider.upper()}_BASE_URL"),
         )
-        self.base_url = check_url(self.base_url or usual or self.default_url)
+        self.serve = None if self.served is False else self.serve
+        if self.serve:
+            command_of(self.serve)
+            self.billed, self.batch = False, False
+        if self.base_url or not self.serve:
+            self.base_url = check_url(self.base_url or usual or self.default_url)
         try:
             self.extra = dict(json.loads(self.extra) if isinstance(self.extra, str) else self.extra or {})
         except (ValueError, TypeError) as error:
@@ -63,7 +78,36 @@ class Remote(ChatModel):
         self.refused: set[str] = set()
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.provider, "model": self.model, "base_url": self.base_url, "extra": self.extra}
+        where = {"base_url": self.base_url} if self.base_url else {"serve": " ".join(str(self.serve).split())}
+        return {"kind": self.provider, "model": self.model} | where | {"extra": self.extra}
+
+    def about(self) -> dict[str, Any]:
+        return {"serve": self.serve} if self.serve else {}
+
+    def is_named(self, named: str) -> bool:
+        """Whether a reply that names this is one of this model's."""
+        return same_model(self.answers_as or self.model, named)
+
+    def accepts(self, reply: Reply) -> bool:
+        return not self.answers_as or self.is_named(str(reply.sent.get("model", self.answers_as)))
+
+    def doubts(self, replies: Sequence[Reply]) -> list[str]:
+        found = [
+            f"The server was asked for {self.model}, and answered as {named}. If that is the same model, set "
+            f"answers_as={named}. If not, mend the server and set answers_as={self.model}, which asks again."
+            for named in answered_as(replies)
+            if not self.is_named(named)
+        ]
+        if unscored := [reply for reply in replies if reply.unscored]:
+            found.append(
+                f"In {len(unscored):,} of {len(replies):,} replies a label lay outside the logprobs that the server returned, "
+                f"and has no probability (column unscored). That left {sum(not r.text for r in unscored):,} without a verdict."
+            )
+        if penalty := max((reply.sent.get("repeat_penalty", 1) for reply in replies), default=1) - 1:
+            found.append(
+                f"Ollama applied its repetition penalty of {penalty + 1:g}. Set repeat_penalty 1 in the Modelfile."
+            )
+        return found
 
     def limits(self, request: Request) -> object:
         """Only what is cut from the prompt counts, so a new context length pays only for the prompts that it changes."""
@@ -79,7 +123,7 @@ class Remote(ChatModel):
     def read(self, answer: Body) -> Reply:
         raise NotImplementedError
 
-    def client(self) -> Any:
+    def client(self, url: str | None = None) -> Any:
         """An SDK client that leaves retrying to us."""
         self.sdk, self.http = need(self.provider, "api"), need("httpx2", "api")
         key = os.environ.get(self.key_variable, "").strip()
@@ -88,79 +132,38 @@ class Remote(ChatModel):
                 f"{self.key_variable} is not set. Set it to your key, then run the same command again."
             )
         return self.sdk.Client(
-            api_key=key or "none", base_url=self.base_url, max_retries=0, timeout=self.timeout
+            api_key=key or "none", base_url=url or self.base_url, max_retries=0, timeout=self.timeout
         )
 
-    def prepare(self, request: Request) -> tuple[Body, Reply]:
+    def prepare(self, request: Request, removed: tuple[int, int] | None = None) -> tuple[Body, Reply]:
         """The body to send, and a blank reply that records what it holds."""
-        removed = fit_roughly(request)
+        if request.choices and self.thinking:
+            raise Stopped(
+                f"{self.name} thinks before it answers, so its first tokens are no verdict. Turn scoring off."
+            )
+        removed = removed or fit_roughly(request)
         messages, settings = self.body(request, without(request.prompt, removed))
         sent = {name: value for name, value in settings.items() if name not in self.refused} | self.extra
-        return {"model": self.model} | messages | sent, Reply(removed=removed, sent=sent)
+        labels = {"labels": list(request.choices)} if request.choices else {}
+        return {"model": self.model} | messages | sent, Reply(removed=removed, sent=sent | labels)
 
     def finish(self, answer: Body, blank: Reply) -> Reply:
         """The reply in a successful answer. One with no text and no reason for that is an error."""
         reply = self.read(answer)
-        if reply.finish == "stop" and not reply.text.strip() and not reply.tool_calls:
-            reply = replace(reply, finish="error", error="The server sent an empty reply.")
-        return replace(
-            reply, removed=blank.removed, sent={**blank.sent, "model": answer.get("model", self.model)}
-        )
-
-    def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
-        _generate(self, requests, deliver)
-
-# %% ../../../nbs/lib/generation/api/remote.ipynb #beab9f5b
-def _send(model: Remote, client: Any, request: Request) -> Reply:
-    """One attempt, repeated at once only if the server refused a setting."""
-    try:
-        body, blank = model.prepare(request)
-    except VexError as error:
-        return failed(error)
-    try:
-        answer = client.post(
-            f"{model.base_url}{model.path}", body=body, cast_to=model.http.Response, options=model.options
-        )
-        return model.finish(json.loads(answer.content), blank)
-    except model.sdk.APIStatusError as error:
-        said, asked = error.response.text, error.response.headers.get("retry-after", "")
-        name = refused_setting(said, [name for name in body if name not in model.extra], model.refused)
-        if error.status_code not in (400, 422) or name is None:
-            return fault(
-                model,
-                error.status_code,
-                said,
-                blank,
-                float(asked) if re.fullmatch(r"\d+(\.\d+)?", asked) else 0,
+        sent = {**blank.sent, "model": answer.get("model") or self.model}
+        if not self.accepts(reply := replace(reply, removed=blank.removed, sent=sent)):
+            raise Stopped(
+                f"The server answered as {sent['model']}, not as {self.answers_as}. Check what it has loaded."
             )
-    except model.sdk.APIConnectionError as error:
-        cause = (
-            f"Cannot reach {model.base_url} ({error.__cause__ or error}). Check the address and the server."
-        )
-        raise Passing(redact(cause), unreachable=not isinstance(error, model.sdk.APITimeoutError)) from None
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Passing(redact(f"The server's answer is not a completion ({error!r:.300}).")) from None
-    if name not in model.refused and "tokens" not in name:
-        log.warning(f"{model.name} refuses {name}, so its own default applies. The run records this.")
-    model.refused.add(name)
-    return _send(model, client, request)
+        if reply.finish == "stop" and not reply.text.strip() and not reply.tool_calls:
+            return replace(reply, finish="error", error="The server sent an empty reply.")
+        if "labels" not in sent or reply.finish in ("error", "refusal"):
+            return reply
+        if not (steps := steps_of(answer)):
+            raise Stopped(f"{self.name} returned no logprobs, so it cannot score labels. Leave scoring off.")
+        return scored(opening_scores(steps, sent["labels"]), sent["labels"], reply)
 
-# %% ../../../nbs/lib/generation/api/remote.ipynb #90579174
-def _generate(model: Remote, requests: Sequence[Request], deliver: Deliver) -> None:
-    groups = [
-        hash((r.history, r.prompt[: r.shared])) if r.shared or r.history else -1 - i
-        for i, r in enumerate(requests)
-    ]
-    with model.client() as client, ExitStack() as connections:
-        mine, tls = threading.local(), model.http.create_ssl_context()
-        lean = {
-            name: model.sdk.Omit() for name in client.platform_headers()
-        }  # optional, and slow to check each time
-
-        def send(index: int) -> Reply:
-            if not hasattr(mine, "client"):
-                pool = connections.enter_context(model.sdk.DefaultHttpxClient(verify=tls))
-                mine.client = client.copy(http_client=pool, default_headers=lean)
-            return _send(model, mine.client, requests[index])
-
-        Dispatcher(send, groups, model.concurrency, model.retries, model.backoff).run(deliver)
+    @keeping_server()
+    def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        server = server_for(self.serve, self.model, self.gpus, self.serve_timeout) if self.serve else None
+        send_all(self, server, requests, deliver)

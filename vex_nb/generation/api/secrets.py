@@ -34,11 +34,18 @@ def check_url(url: str) -> str:
         raise VexError(f"The base URL must look like http://localhost:8000/v1, not {url!r}.")
     return url.rstrip("/")
 
-# %% ../../../nbs/lib/generation/api/secrets.ipynb #d91251ad
+# %% ../../../nbs/lib/generation/api/secrets.ipynb #e28a4138
 def check_no_secrets(parameters: Mapping[str, Any]) -> None:
     """Refuse parameters that look like secrets, since a report saves them."""
     if url := parameters.get("base_url"):
         check_url(url)
+    if found := re.search(
+        r"(?i)--(api|hf)[-_](key|token)\b(?!-file)|\b\w+_(KEY|TOKEN|SECRET|PASSWORD)=",
+        str(parameters.get("serve")),
+    ):
+        raise VexError(
+            f"The serve command is saved with the run, so it may not hold {found[0]}. The server inherits your environment."
+        )
     for name in (*parameters, *re.findall(r"@(\w+)=", str(parameters.get("method", "")))):
         if re.search(r"(^|_)(key|token|password)$", name) and "max" not in name:
             raise VexError(f"{name} would be saved in the report. Keys come from environment variables only.")

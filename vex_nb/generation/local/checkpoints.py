@@ -10,7 +10,9 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from ...base.errors import VexError, log, need, unknown
 from ...base.hashing import digest
 from ..model import Deliver, Reply, failed
 
-# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #55af0bd8
+# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #f374b5e1
 @dataclass(frozen=True)
 class Checkpoint:
     """A model's name or folder and its revision. An adapter also has a `base`."""
@@ -31,6 +33,13 @@ class Checkpoint:
     def options(self) -> dict[str, str]:
         """What `from_pretrained` needs to load exactly this."""
         return {} if Path(self.name).is_dir() else {"revision": self.revision}
+
+    def file(self, name: str) -> Path | None:
+        """One of its files, if it has it."""
+        cached = need("transformers", "local").utils.cached_file
+        with suppress(OSError):
+            return Path(cached(self.name, name, **self.options))
+        return None
 
     def identity(self) -> dict[str, Any]:
         name = Path(self.name).name if Path(self.name).is_dir() else self.name
@@ -60,7 +69,7 @@ def _hub_config(name: str, revision: str | None) -> Path:
         "Check the name. If the model is gated, accept its terms on the Hub and set HF_TOKEN."
     )
 
-# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #f0860e73
+# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #b8e71e60
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja", ".py")
 
 
@@ -75,9 +84,16 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     else:
         folder = _hub_config(name, revision).parent
         revision = folder.name
-    if (folder / "config.json").is_file():
+    whole = any(
+        file.name.startswith(("model", "pytorch_model")) for file in folder.iterdir() if file.suffix != ".py"
+    )
+    if (folder / "config.json").is_file() and (whole or not (folder / "adapter_config.json").is_file()):
         return Checkpoint(name, revision)
     adapter = json.loads((folder / "adapter_config.json").read_text(encoding="utf-8"))
+    if not adapter.get("base_model_name_or_path"):
+        raise VexError(
+            f"{folder / 'adapter_config.json'} names no base model. Set base_model_name_or_path there."
+        )
     base = find_checkpoint(adapter["base_model_name_or_path"], adapter.get("revision"))
     return Checkpoint(name, revision, base)
 
@@ -103,21 +119,41 @@ def out_of_memory(error: BaseException) -> bool:
     said = re.search(r"out of memory|can't allocate memory", str(error))
     return isinstance(error, MemoryError) or bool(said)
 
-# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #d0b5f3cb
+# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #504a2844
+_EXTRAS = {"torchvision": "vision", "protobuf": "local", "sentencepiece": "local"}
+
+
 def pretrained(loader: Any, checkpoint: Checkpoint, **options: Any) -> Any:
     """`loader.from_pretrained`, with its usual failures explained."""
     need("transformers", "local").utils.logging.disable_progress_bar()
     try:
         return loader.from_pretrained(checkpoint.name, **checkpoint.options, **options)
     except (OSError, ValueError, ImportError) as error:
-        raise VexError(f"Cannot load {checkpoint.name}: {' '.join(str(error).split())[:500]}") from error
+        said = " ".join(str(error).split())
+        # A SentencePiece file that cannot be read is tried as tiktoken's, and that is the error we get.
+        absent = [
+            name
+            for name in ("sentencepiece", "google.protobuf")
+            if "tiktoken" in said and not _installed(name)
+        ]
+        for package, extra in _EXTRAS.items():
+            if package in f"{said} {absent}".lower():
+                cure = f"Install vex_nb's '{extra}' extra: in the checkout, pip install '.[{extra}]'."
+                raise VexError(f"{checkpoint.name} needs {package}. {cure} ({said[:160]})") from error
+        raise VexError(f"Cannot load {checkpoint.name}: {said[:500]}") from error
     except RuntimeError as error:
         if not out_of_memory(error):
             raise
         cure = "Try --quantize 4bit, or more GPUs."
         raise VexError(f"{checkpoint.name} does not fit in memory. {cure}") from error
 
-# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #90589fc8
+
+def _installed(module: str) -> bool:
+    with suppress(ImportError):
+        return bool(find_spec(module))
+    return False
+
+# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #d702bcb0
 def shrinking(
     indices: Sequence[int], size: int, work: Callable[[list[int], int, Deliver], None], deliver: Deliver
 ) -> None:
@@ -132,6 +168,10 @@ def shrinking(
         batch = list(todo) if size > 1 else [next(iter(todo))]
         try:
             work(batch, size, tick)
+            if all(index in todo for index in batch):
+                raise VexError(
+                    "The model ran, but gave no reply. Its architecture may need share_prefixes=no, or a server."
+                )
             continue
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):

@@ -6,6 +6,7 @@
 __all__ = ['Classifier']
 
 # %% ../../../nbs/lib/generation/local/classifier.ipynb #bdaf1818
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from ...base.options import check_limits, option
 from ...base.progress import Progress
 from ...data.values import label_key
 from ..baselines import Taught, by_shares, text_of
+from .adapters import adapter_weights, with_adapter
 from .checkpoints import Checkpoint, placement, pretrained, shrinking
 from .hf import Local
 from ..model import Deliver, Request
@@ -39,7 +41,7 @@ def _labels_of(
         )
     return [known[label_key(word)] for word in meant]
 
-# %% ../../../nbs/lib/generation/local/classifier.ipynb #81a12afe
+# %% ../../../nbs/lib/generation/local/classifier.ipynb #a72f426a
 @dataclass(eq=False, repr=False)
 class Classifier(Local, Taught):
     """A transformers model with a classification head."""
@@ -62,10 +64,12 @@ class Classifier(Local, Taught):
 
     @cached_property
     def config(self) -> Any:
-        return pretrained(need("transformers", "local").AutoConfig, self.checkpoint)
+        return pretrained(need("transformers", "local").AutoConfig, self.checkpoint.base or self.checkpoint)
 
     @property
     def needs_lessons(self) -> bool:
+        if self.checkpoint.base:
+            return False
         return not any(name.endswith("SequenceClassification") for name in self.config.architectures or ())
 
     def identity(self) -> dict[str, Any]:
@@ -81,6 +85,8 @@ class Classifier(Local, Taught):
             place = self.home / f"classifier-{digest(self.identity())[:20]}" / "model"
             checkpoint = Checkpoint(str(place if place.is_dir() else _fine_tune(self, place)), "")
         loader = transformers.AutoModelForSequenceClassification
+        if checkpoint.base:
+            return _adapted(checkpoint, checkpoint.base, dtype=self.dtype, device_map=self.device)
         return _padded(
             pretrained(loader, checkpoint, dtype=self.dtype, device_map=self.device).eval(), checkpoint
         )
@@ -89,12 +95,27 @@ class Classifier(Local, Taught):
         order = sorted(range(len(requests)), key=lambda index: -len(text_of(requests[index])))
         shrinking(order, self.batch_size or 16, partial(_classify, self, requests), deliver)
 
-# %% ../../../nbs/lib/generation/local/classifier.ipynb #29ada411
+# %% ../../../nbs/lib/generation/local/classifier.ipynb #deb3f2b6
 def _padded(network: Any, checkpoint: Checkpoint) -> tuple[Any, Any]:
     tokenizer = pretrained(need("transformers", "local").AutoTokenizer, checkpoint)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # decoders have none
     network.config.pad_token_id = tokenizer.pad_token_id
     return network, tokenizer
+
+
+def _adapted(adapter: Checkpoint, base: Checkpoint, **options: Any) -> tuple[Any, Any]:
+    """A peft adapter with a head, whose last layer tells the number of classes."""
+    heads = [
+        len(x)
+        for key, x in adapter_weights(adapter).items()
+        if re.search(r"\.(score|classifier|out_proj)\.weight$", key)
+    ]
+    if not heads:
+        raise VexError(f"The adapter {adapter.name} has no classification head. Use hf:{adapter.name}.")
+    loader = need("transformers", "local").AutoModelForSequenceClassification
+    network = pretrained(loader, base, num_labels=min(heads), ignore_mismatched_sizes=True, **options)
+    network, tokenizer = _padded(network, adapter if adapter.file("tokenizer_config.json") else base)
+    return with_adapter(network, adapter, len(tokenizer)).eval(), tokenizer
 
 
 def _encoded(model: Classifier, network: Any, tokenizer: Any, requests: Sequence[Request]) -> Any:

@@ -15,7 +15,7 @@ from ...base.hashing import seeded
 from ..model import Request
 from ..thinking import visible
 
-# %% ../../../nbs/lib/generation/local/sampling.ipynb #8bfa0df0
+# %% ../../../nbs/lib/generation/local/sampling.ipynb #0e28ed73
 class Draft:
     """A reply being written."""
 
@@ -24,6 +24,7 @@ class Draft:
         self.tokens: list[int] = []
         self.finish = ""
         self.random = seeded(request.prompt, request.seed)
+        self.wide = request.top_p >= 1  # its nucleus may hold more than the likeliest few tokens
 
     @property
     def text(self) -> str:
@@ -31,30 +32,59 @@ class Draft:
 
     def add(self, token: int) -> None:
         self.tokens.append(token)
-        until = self.request.until
-        if token in self.ends or (until and re.search(until, visible(self.text) + self._trailing())):
+        if token in self.ends or (self.request.until and re.search(self.request.until, self._shown())):
             self.finish = "stop"
         elif len(self.tokens) >= self.request.max_new_tokens:
             self.finish = "length"
 
-    def _trailing(self) -> str:
-        """The white space after the visible text, which `visible` trims and a pattern may be waiting for."""
-        text = self.text
-        return text[len(text.rstrip()) :] if visible(text) else ""
+    def _shown(self) -> str:
+        """The visible text and the white space after it, which a pattern may be waiting for."""
+        shown = visible(text := self.text)
+        return shown and shown + text[len(text.rstrip()) :]
 
     def sample(self, logits: torch.Tensor) -> int:
         """Draw from the smallest set of likeliest tokens whose probability reaches top-p."""
-        probabilities = (logits.float() / self.request.temperature).softmax(-1)
-        top, tokens = probabilities.topk(min(64, len(probabilities)))
-        if top.sum() < self.request.top_p:
-            top, tokens = probabilities.sort(descending=True)
-        total = top.cumsum(0)
-        total = total[total - top < self.request.top_p]
-        return int(tokens[min(int((total < self.random.random() * total[-1]).sum()), len(total) - 1)])
+        return _pick([self], logits[None])[0]
 
-# %% ../../../nbs/lib/generation/local/sampling.ipynb #22b12624
+# %% ../../../nbs/lib/generation/local/sampling.ipynb #79840afe
+def _draw(logits: torch.Tensor, settings: torch.Tensor, wide: bool) -> torch.Tensor:
+    temperature, top_p, chance = settings.T[:, :, None]
+    probabilities = (logits.float() / temperature).softmax(-1)
+    top, tokens = (
+        probabilities.sort(descending=True) if wide else probabilities.topk(min(64, logits.shape[1]))
+    )
+    total = top.cumsum(-1)
+    last = ((total - top < top_p).sum(-1, keepdim=True) - 1).clamp(min=0)
+    drawn: torch.Tensor = tokens.gather(
+        1, (total < chance * total.gather(1, last)).sum(-1, keepdim=True).minimum(last)
+    )
+    return (drawn if wide else drawn.masked_fill(total[:, -1:] < top_p, -1))[:, 0]
+
+
+def _pick(drafts: Sequence[Draft], logits: torch.Tensor) -> list[int]:
+    settings = {
+        row: (draft.request.temperature, draft.request.top_p, draft.random.random())
+        for row, draft in enumerate(drafts)
+        if draft.request.temperature and not draft.finish
+    }
+    tokens = logits.argmax(-1)
+    while True:
+        for wide in (False, True):
+            rows = [row for row in settings if drafts[row].wide == wide]
+            for at in range(0, len(rows), 256):  # which bounds the memory
+                table = torch.tensor([(row, *settings[row]) for row in rows[at : at + 256]])
+                table = table.to(logits.device, non_blocking=logits.is_cuda)
+                some = table[:, 0].long()
+                tokens[some] = _draw(logits[some], table[:, 1:], wide)
+        picked: list[int] = tokens.tolist()
+        if not (settings := {row: settings[row] for row in settings if picked[row] < 0}):
+            return picked
+        for row in settings:
+            drafts[row].wide = True
+
+# %% ../../../nbs/lib/generation/local/sampling.ipynb #4b60c460
 def advance(drafts: Sequence[Draft], logits: torch.Tensor) -> None:
     """Add a token to each unfinished draft, from its row of `logits`."""
-    for draft, row, best in zip(drafts, logits, logits.argmax(-1).tolist(), strict=True):
+    for draft, token in zip(drafts, _pick(drafts, logits), strict=True):
         if not draft.finish:
-            draft.add(draft.sample(row) if draft.request.temperature else best)
+            draft.add(token)

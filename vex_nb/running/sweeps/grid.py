@@ -83,7 +83,7 @@ def _blocks(
         raise VexError(f"{where}: models or include must be given.")
     yield where, Axes(**own), rest
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #b459f4ad
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #f1e69e14
 ROWS_PER_SHARD, MOST_SHARDS = 2000, 64
 
 
@@ -99,6 +99,7 @@ class Cell:
     shards: int | None = None
     data: Dataset | None = field(default=None, repr=False, compare=False)
     given: Parameters = field(default_factory=Parameters, repr=False, compare=False)
+    setup: Setup | None = field(default=None, repr=False, compare=False)
 
     def pieces(self, cluster: bool) -> int:
         """How many shards to make. Left to us, that is one on a single machine."""
@@ -118,8 +119,21 @@ class Cell:
         found = estimate(given.model, self.data, given.task, **given.settings())
         return {name: found[name] for name in ("requests", "cost_low", "cost_high")}
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #64c97d9d
-_TRANSPORT = ("concurrency", "max_cost", "cache", "retries", "backoff", "timeout", "batch", "wait", "gpus")
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #19b7950c
+_TRANSPORT = (
+    "concurrency",
+    "max_cost",
+    "cache",
+    "retries",
+    "backoff",
+    "timeout",
+    "batch",
+    "wait",
+    "gpus",
+    "serve",
+    "served",
+    "serve_timeout",
+)
 
 
 def _stamp(given: Parameters, setup: Setup, data: Dataset) -> str:
@@ -129,6 +143,7 @@ def _stamp(given: Parameters, setup: Setup, data: Dataset) -> str:
     settings = {name: value for name, value in options.items() if name not in _TRANSPORT}
     own = [all_code(each, containers=True) for each in (setup.method, *setup.metrics.values()) if each]
     own += [digest(model.identity(), model.stamp())] if is_own(unaliased(given.model)[0]) else []
+    own += [digest(model.identity())] if getattr(model, "serve", None) and "serve" in model.identity() else []
     own += [digest(data.label_sets, data.definitions)] if not kind_of(data.kind).label_sets else []
     experiment = (given.images, given.split, given.alpaca, given.share)
     return digest(
@@ -142,7 +157,7 @@ def _stamp(given: Parameters, setup: Setup, data: Dataset) -> str:
         *setup.sources(),
     )
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #7dbdc989
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #d23e7697
 def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) -> Cell:
     check_no_secrets(parameters)
     check_limits(axes)
@@ -155,7 +170,9 @@ def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) ->
         raise unknown("split", given.split, ["time", "outlet"])
     setup = NOTEBOOKS[axes.notebook][0](given.model, data := loaded[source], given.task, **given.settings())
     model, task, used = setup.model, setup.task, data.head(given.limit) if given.limit else data
-    local = isinstance(model, Local) or is_own(unaliased(given.model)[0])
+    local = (
+        isinstance(model, Local) or bool(getattr(model, "serve", None)) or is_own(unaliased(given.model)[0])
+    )
     wanted = take(Axes, sections("model").get(given.model, {}), f"[model {given.model}]")[0].get("gpus")
     gpus = next(n for n in (axes.gpus, wanted, 1) if n is not None) if local else 0
     what = given.task if axes.notebook == "evaluate" else f"{axes.notebook}, {given.task}"
@@ -169,7 +186,7 @@ def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) ->
         "splits": not model.batch,
     }
     name = f"{slug(what)}-{slug(setup.short_name)}-{digest(axes.notebook, given.task, _stamp(given, setup, used))[:8]}"
-    return Cell(name, axes.notebook, parameters, about | more, gpus, axes.shards, data, given)
+    return Cell(name, axes.notebook, parameters, about | more, gpus, axes.shards, data, given, setup)
 
 # %% ../../../nbs/lib/running/sweeps/grid.ipynb #e096c63a
 def read_grid(name: str, settings: Mapping[str, Any] | None = None) -> list[Cell]:

@@ -22,7 +22,12 @@ def instances(kind, arguments):
 def lm_eval_local(job):
     from lm_eval.models.huggingface import HFLM
 
-    model = HFLM(job["model"], device="cpu", dtype="float32", batch_size=job["batch"])
+    model = HFLM(
+        job["model"],
+        device=job.get("device", "cpu"),
+        dtype=job.get("dtype", "float32"),
+        batch_size=job["batch"],
+    )
     texts = [model.apply_chat_template([{"role": "user", "content": prompt}]) for prompt in job["prompts"]]
     if job.get("choices"):
         asked = instances("loglikelihood", [(text, choice) for text in texts for choice in job["choices"]])

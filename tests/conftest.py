@@ -52,6 +52,6 @@ def server():
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that both workers end together."""
-    slow = ["tuning", "local_models", "sweeps", "building", "cli", "figures", "reviewing"]
+    slow = ["tuning", "local_models", "serving", "sweeps", "building", "cli", "figures", "reviewing"]
     order = {f"test_{name}": n for n, name in enumerate(slow)}
     items.sort(key=lambda item: order.get(item.path.stem, len(slow)))

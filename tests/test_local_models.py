@@ -214,7 +214,7 @@ def test_running_out_of_memory_shrinks_the_batch(smol, monkeypatch):
     expected, forward = [reply.text for reply in replies(smol, requests)], prefix._forward
 
     def cramped(network, parts, *rest):
-        if sum(len(part.tree.sequences) for part in parts) > 2:
+        if sum(len(part.tree.sequences) if hasattr(part, "tree") else part.size for part in parts) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return forward(network, parts, *rest)
 

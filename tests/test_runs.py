@@ -112,7 +112,7 @@ def test_text_stays_text():
         ({"model": "gpt-4o"}, "openai:NAME"),
         ({"model": "always-likely"}, "no baseline for this task"),
         ({"model": "openai:m", "concurency": 3}, "Did you mean 'concurrency'"),
-        ({"model": "openai:m", "scoring": True}, "cannot score"),
+        ({"model": "anthropic:m", "scoring": True}, "cannot score"),
         ({"model": "always-real", "limit": 0}, "1 or more"),
         ({"model": "always-real", "max_new_tokens": "many"}, "must be int"),
         ({"model": "always-real", "perturb": ["no-image"]}, "does not apply"),

@@ -17,6 +17,7 @@ from typing import Any
 from ..base.errors import VexError
 from ..base.files import PathLike, replacing, shipped, write_csv
 from ..base.settings import folder, sections
+from .doctor import doctor
 from .flags import build_parser
 from .sweep import sweep
 from ..construction.feeds import WORLD_FEED, collect
@@ -110,7 +111,12 @@ def _init(given: dict[str, Any]) -> int:
     print("There, try: vex-nb sweep laptop --dry-run, or jupyter lab nbs/index.ipynb")
     return 0
 
-# %% ../../nbs/lib/commands/cli.ipynb #a726a9a1
+# %% ../../nbs/lib/commands/cli.ipynb #3b77f37c
+def _doctor(given: dict[str, Any]) -> int:
+    print(found := doctor())
+    return int((found.table["result"] == "FAILED").any())
+
+
 _COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {
     "run": _run,
     "figures": _figures,
@@ -120,6 +126,7 @@ _COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {
     "pack": _pack,
     "verify": _verify,
     "init": _init,
+    "doctor": _doctor,
 }
 
 

@@ -207,7 +207,7 @@ def _building(command: _Command) -> None:
             required=["model", "news", "out"],
         )
 
-# %% ../../nbs/lib/commands/flags.ipynb #dcdbe901
+# %% ../../nbs/lib/commands/flags.ipynb #9f3a7599
 def _commands(parser: argparse.ArgumentParser, dest: str) -> _Command:
     commands = parser.add_subparsers(dest=dest, required=True, metavar=dest.upper())
     return lambda name, about: commands.add_parser(
@@ -223,6 +223,10 @@ def build_parser() -> argparse.ArgumentParser:
     init = command("init", "Copy settings.ini and the notebooks into a working folder.")
     init.add_argument("folder", nargs="?", default=".", metavar="DIR", help="default: this one")
     command("demo", "Compare two small models and the baselines on the demo data.")
+    command(
+        "doctor",
+        "Check that local models give right results on this machine, and how fast, in about a minute.",
+    )
     _evaluating(command)
     sweeping = command("sweep", "Run a grid from settings.ini, and draw its figures.")
     sweeping.add_argument(

@@ -52,7 +52,7 @@ class Training:
     def __post_init__(self) -> None:
         check_limits(self)
 
-# %% ../../nbs/lib/tuning/training.ipynb #d0098282
+# %% ../../nbs/lib/tuning/training.ipynb #0182d2d2
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -95,8 +95,10 @@ class Learner:
         read = int(inputs["attention_mask"].sum())
         return answer_log_probabilities(self.network, on_device(inputs, self.network), answers), read
 
-    def _passes(self, batch: Sequence[Example]) -> Iterator[tuple[list[int], Any]]:
-        """Examples of one kind and of like length, with their inputs."""
+    def _passes(self, batch: Sequence[Example], answer: int) -> Iterator[tuple[list[int], Any]]:
+        """Examples of one kind and of like length, with their inputs. `answer` tokens may follow each."""
+        from vex_nb.generation.local.prefix import rotary_limit
+
         requests = [example.request for example in batch]
         fitted = [self.prompter.fit(r) for r in requests]
         images = [
@@ -106,6 +108,7 @@ class Learner:
         todo = sorted(range(len(batch)), key=lambda at: (bool(requests[at].image), -lengths[at]))
         while todo:
             longest, size = lengths[todo[0]], self.settings.micro_batch
+            size = 1 if longest + answer > rotary_limit(self.model.config) else size
             alike = (
                 at
                 for at in todo
@@ -128,7 +131,7 @@ class Learner:
         end = self.prompter.tokenizer.eos_token_id
         answers = [[*self.prompter.answer(e.answer), end][: e.request.max_new_tokens] for e in batch]
         count, loss, tokens = sum(map(len, answers)), 0.0, 0
-        for some, inputs in ahead(self._passes(batch)):
+        for some, inputs in ahead(self._passes(batch, max(map(len, answers)))):
             scores, read = self.log_probabilities(
                 [batch[at] for at in some], [answers[at] for at in some], inputs
             )

@@ -22,7 +22,7 @@ from ..model import Deliver, Reply, failed
 def _backed_off(first: float, failures: int) -> float:
     return min(first * 2.0 ** min(failures, 10), 30) * random.uniform(0.75, 1.25)
 
-# %% ../../../nbs/lib/generation/api/dispatch.ipynb #c969d66c
+# %% ../../../nbs/lib/generation/api/dispatch.ipynb #8b9060e6
 RATE_LIMIT_PATIENCE = 600.0  # seconds without one success
 
 
@@ -43,6 +43,7 @@ class Dispatcher:
             members.setdefault(group, []).append(index)
         self.followers = {first: rest for first, *rest in members.values()}
         self.queue = deque(self.followers)
+        self.threads = concurrency
         self.most, self.width, self.flying = concurrency, float(concurrency), 0
         self.left, self.answered, self.failed_in_a_row = len(groups), 0, 0
         self.pause_until, self.last_success = 0.0, time.monotonic()
@@ -159,7 +160,7 @@ class Dispatcher:
 
     def _land(self, index: int, reply: Reply | None = None, pause: float = 0.0) -> None:
         with self.changed:
-            now, slowed = time.monotonic(), self.width < self.most
+            now, slowed = time.monotonic(), self.width < self.threads
             self.flying -= 1
             if reply is not None:
                 self.answered, self.last_success, self.failed_in_a_row = self.answered + 1, now, 0

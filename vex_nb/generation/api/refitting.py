@@ -52,7 +52,7 @@ def check_not_cut(request: Request, reply: Reply, window: int | None) -> None:
     if count and count % 512 == 0 and count < 0.8 * rough_tokens(without(request.prompt, reply.removed)):
         raise Overflow(reply, count)
 
-# %% ../../../nbs/lib/generation/api/refitting.ipynb #231f9990
+# %% ../../../nbs/lib/generation/api/refitting.ipynb #cd95bcad
 def refitted(request: Request, send: Callable[[tuple[int, int]], Reply]) -> Reply:
     """The reply of `send(span to remove)`, with the prompt shortened until the server takes it."""
     try:
@@ -71,7 +71,7 @@ def refitted(request: Request, send: Callable[[tuple[int, int]], Reply]) -> Repl
         if (span := fit(request, max(int(target), least))) == removed or not any(span):
             break
         try:
-            reply = send(removed := span)
+            check_not_cut(request, reply := send(removed := span), first.window)
         except Overflow as found:
             if fitted:
                 break

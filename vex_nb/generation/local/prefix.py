@@ -30,7 +30,7 @@ from vex_nb.generation.local.trees import (
     tree_attention,
 )
 
-# %% ../../../nbs/lib/generation/local/prefix.ipynb #17db9620
+# %% ../../../nbs/lib/generation/local/prefix.ipynb #8061bff8
 PREFILL_CHUNK = 512
 
 
@@ -46,7 +46,7 @@ class Sizes:
     images: int  # prepared at a time
 
 
-SIZES = {"cpu": Sizes(96, 24, 800, PREFILL_CHUNK, 128, 8), "cuda": Sizes(1536, 24, 2048, 16384, 2048, 128)}
+SIZES = {"cpu": Sizes(96, 9, 800, 1024, 128, 8), "cuda": Sizes(1536, 24, 2048, 16384, 2048, 128)}
 
 
 def sizes_of(network: Any) -> Sizes:

@@ -134,13 +134,13 @@ def passes():
     report(work, "60; 150", measured, forward <= 60 and calls <= 150)
 
     sampled = [replace(request, temperature=0.2, top_p=0.9) for request in requests[:18]]
-    counts.clear()
+    plain = torch.Tensor.tolist
     with (
-        torch.profiler.profile(with_stack=False) as profile,
-        mock.patch.object(torch.Tensor, "tolist", autospec=True, side_effect=torch.Tensor.tolist) as lists,
+        torch.profiler.profile() as profile,
+        mock.patch.object(torch.Tensor, "tolist", lambda x: counts.update(["lists"]) or plain(x)),
     ):
         answer(model, sampled)
-    reads = lists.call_count + sum(
+    reads = counts["lists"] + sum(
         each.count for each in profile.key_averages() if each.key in ("aten::item", "aten::nonzero")
     )
     report(

@@ -324,6 +324,16 @@ def test_an_adapter_is_applied_as_it_was_trained(name):
     assert replies(model, requests)[0].text == words.decode(wanted)
 
 
+def test_a_vision_adapter_brings_its_template():
+    tiny.saved("base", tiny.llava)
+    network = transformers.AutoModelForImageTextToText.from_pretrained("base")
+    peft.get_peft_model(network, peft.LoraConfig(target_modules=["q_proj"])).save_pretrained("adapter")
+    tiny.tokenizer(tiny.TURNS.replace("assistant>", "own>"), image_token="<|image|>").save_pretrained(
+        "adapter"
+    )
+    assert vx.get_model("hf:adapter").framing()["with_image"] == "user> <|image|>{prompt}; own> "
+
+
 def test_a_prompt_adapter_is_refused_and_one_with_a_head_classifies():
     _, network, words = tiny.saved("base", tiny.writer)
     peft.PromptTuningConfig(
@@ -360,7 +370,12 @@ def test_the_doctor_passes_and_notices_a_wrong_path(capsys, monkeypatch):
 
     model = vx.get_model(tiny.saved("llama", tiny.writer)[0], device="cpu")
     assert doctor._same_scores(model, doctor._requests(1)[:2])[0]
+    usual = prefix.Feed.positions
     monkeypatch.setattr(
         prefix.Feed, "positions", lambda self, sequence: 2 * np.arange(len(sequence))[:, None]
     )
     assert not doctor._same_scores(model, doctor._requests(1)[:2])[0]
+    monkeypatch.setattr(prefix.Feed, "positions", usual)
+    assert doctor._same_steps(model, doctor._requests(1)[:2])
+    monkeypatch.setattr(prefix.Writing, "attend", lambda self, layer, query, *_: query.transpose(1, 2))
+    assert not doctor._same_steps(model, doctor._requests(1)[:2])

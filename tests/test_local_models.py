@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -263,7 +264,7 @@ def test_any_tree_equals_plain_generation_and_computes_each_token_once(prompts, 
         lambda layer, inputs, out: fed.append(inputs[0].numel())
     )
     arrays = [np.array(prompt, dtype=np.int32) for prompt in prompts]
-    with prefix.tree_attention(network):
+    with prefix.tree_attention(network), mock.patch.object(prefix, "_guess", return_value=[]):
         found = dict(
             prefix.generate_shared(
                 network, arrays, lambda _: Draft(vx.Request("", max_new_tokens=3), str, ()), width
@@ -275,3 +276,21 @@ def test_any_tree_equals_plain_generation_and_computes_each_token_once(prompts, 
         set(map(tuple, prompts))
     )  # a repeat in a new tree needs its last token again
     assert sum(fed) - 2 * len(prompts) <= len(nodes) + repeats
+
+
+@settings(max_examples=15)
+@given(st.lists(st.lists(st.integers(0, 4), min_size=2, max_size=12), min_size=1, max_size=5))
+def test_guessing_ahead_changes_no_token(prompts):
+    network = tiny("llama", num_key_value_heads=2)
+    network.lm_head.weight.data[5:] = 0  # few tokens, so that guesses are often made and often wrong
+    arrays = [np.array(prompt, dtype=np.int32) for prompt in prompts]
+    with prefix.tree_attention(network):
+        found = dict(
+            prefix.generate_shared(
+                network, arrays, lambda n: Draft(vx.Request("", max_new_tokens=14 - n), str, ()), 8
+            )
+        )
+    for n, prompt in enumerate(prompts):
+        whole = torch.tensor([prompt + found[n].tokens])
+        assert len(found[n].tokens) == 14 - n
+        assert network(whole).logits[0, len(prompt) - 1 : -1].argmax(-1).tolist() == found[n].tokens

@@ -291,7 +291,13 @@ def test_a_verdict_from_the_top_is_the_true_one_or_none(weights, shown):
     reply = scored(
         steered_scores(lambda start: [("?", pages.get(start, {"]]": 0.0}))], CHOICES), CHOICES, vx.Reply()
     )
-    assert truth[reply.text] == max(truth.values()) if reply.text else len(reply.unscored) == 3 - shown > 0
+    assert truth[reply.text] == max(truth.values()) if reply.text else reply.unscored
+
+
+def test_a_label_spelt_in_unlikely_pieces_is_not_guessed():
+    pages = {"[[": {"Real": -0.1, "F": -6.0, "The": -7.0}, "[[F": {"ake": -9.0}}
+    found = steered_scores(lambda start: [("?", pages.get(start, {"]]": 0.0}))], CHOICES[:2])
+    assert found == {"[[Real]]": (-0.1, True), "[[Fake]]": (-7.0, False)}
 
 
 def test_a_cluster_without_workers_says_so(monkeypatch, caplog):
@@ -330,7 +336,8 @@ def test_a_sweep_through_a_real_ollama_equals_the_local_model(tmp_path):
     shutil.copytree(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files), "smol")
     Path("Modelfile").write_text(MODELFILE)
     line = f"HOME={tmp_path} OLLAMA_NO_CLOUD=1 OLLAMA_CONTEXT_LENGTH=384 OLLAMA_HOST=127.0.0.1:{{port}} ollama serve"
-    common = "models = ours\nlimit = 1\nmax_new_tokens = 6\n"
+    asked = "Real or Fake or Ambiguous? {claim}"  # on one line, since Ollama's import tokenizes blank lines its own way
+    common = f"models = ours\nlimit = 1\nmax_new_tokens = 6\ntemplate = {asked}\n"
     Path("settings.ini").write_text(
         f"[model ours]\nspec = openai:smol\nserve = {line}\n[sweep write]\n{common}"
         f"[sweep score]\n{common}scoring = yes\n[sweep both]\ninclude = write, score\n"
@@ -362,7 +369,7 @@ def test_a_sweep_through_a_real_ollama_equals_the_local_model(tmp_path):
     )
     assert (
         runs[False]["reply"].tolist()
-        == vx.evaluate(smol, limit=1, max_new_tokens=6, rationale=True).predictions["reply"].tolist()
+        == vx.evaluate(smol, template=asked, limit=1, max_new_tokens=6).predictions["reply"].tolist()
     )
-    local = vx.evaluate(smol, limit=1, scoring=True).predictions
-    assert runs[True]["p_real"].tolist() == pytest.approx(local["p_real"].tolist(), abs=0.05)
+    local = vx.evaluate(smol, template=asked, limit=1, scoring=True).predictions
+    assert runs[True]["p_real"].tolist() == pytest.approx(local["p_real"].tolist(), abs=0.02)

@@ -139,9 +139,33 @@ def _same_scores(model: HFModel, requests: Sequence[Request]) -> tuple[bool, str
         shared and gap <= most
     ), f"probabilities within {gap:.1g} of plain batches" + ", but nothing was shared" * (not shared)
 
-# %% ../../nbs/lib/commands/doctor.ipynb #a380480e
+# %% ../../nbs/lib/commands/doctor.ipynb #2b1bfa11
+def _same_steps(model: HFModel, requests: Sequence[Request]) -> bool:
+    """Whether the logits of a later step of decoding are those of a plain pass over the same tokens."""
+    from vex_nb.generation.local.prefix import agree, generate_shared
+    from vex_nb.generation.local.sampling import Draft
+    from vex_nb.generation.local.trees import tree_attention
+
+    torch, network, seen = need("torch", "local"), model.network, []
+    prompts = [model.prompter.fit(request)[0] for request in requests]
+    start = lambda at: Draft(Request("", temperature=1.0, max_new_tokens=4), str, ())  # noqa: E731
+    with (
+        network.register_forward_hook(lambda _, given, out: seen.append(out.logits[0])),
+        tree_attention(network),
+    ):
+        drafts = list(generate_shared(network, prompts, start, 2 * len(prompts)))
+    with torch.inference_mode():
+        wholes = (
+            torch.tensor([[*prompts[at].tolist(), *draft.tokens[:-1]]], device=network.device)
+            for at, draft in drafts
+        )
+        return agree(network, torch.stack([network(ids).logits[0, -1] for ids in wholes]), seen[-1])
+
+
 def _precision(folder: str, events: int, **options: Any) -> tuple[bool, str]:
     right, said = _same_scores(model := HFModel(folder, **options), _requests(1)[::4])
+    if right and not _same_steps(model, _requests(3)[::19]):
+        right, said = False, f"{said}, but decoding differs"
     requests = _requests(events, max_new_tokens=16, temperature=0.2, top_p=0.9)
     seconds, replies = _timed(model, requests)
     said += f"; {len(requests) / seconds:,.0f} replies a second"

@@ -13,7 +13,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-# %% ../../nbs/lib/commands/moved.ipynb #14076072
+# %% ../../nbs/lib/commands/moved.ipynb #3546bfbe
 MOVED = {
     "browser": "reporting.browser reporting.cards",
     "cli": "commands.cli",
@@ -39,6 +39,7 @@ MOVED = {
     "generation.checkpoints": "generation.local.checkpoints",
     "generation.dispatch": "generation.api.dispatch generation.api.faults",
     "generation.local": "generation.local.hf generation.local.prompting",
+    "generation.local.hf": "generation.local.prompting",
     "generation.model": "generation.fitting",
     "generation.ner": "generation.local.ner",
     "generation.nli": "generation.local.nli",

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..base.code import find_code
-from ..base.errors import VexError, unknown
+from ..base.errors import VexError, log, unknown
 from ..base.options import declared, take, typed
 from ..base.settings import sections
 from .api.anthropic_api import AnthropicModel
@@ -74,7 +74,7 @@ def _own(spec: str, options: dict[str, Any]) -> Any:
             found.name = type(found).__name__
     return found
 
-# %% ../../nbs/lib/generation/specs.ipynb #2b09fde3
+# %% ../../nbs/lib/generation/specs.ipynb #5eaf6af5
 _SERVING = ("serve", "served", "serve_timeout")
 
 
@@ -92,6 +92,10 @@ def _serving(
         return spec, {key: value for key, value in options.items() if key not in _SERVING or is_own(spec)}
     if kind not in ("hf", "openai"):
         raise VexError(f"serve is for openai: and hf: models, not for {spec}.")
+    if kind == "hf" and (pinned := sorted({"revision", "quantize", "dtype", "template_date"} & set(preset))):
+        log.warning(
+            f"{spec} is served, so its {' and '.join(pinned)} must be in the serve command to have any effect."
+        )
     if kind == "hf":  # the command says how the alias's own template and precision are served
         options = {
             key: value

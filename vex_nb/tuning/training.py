@@ -52,7 +52,7 @@ class Training:
     def __post_init__(self) -> None:
         check_limits(self)
 
-# %% ../../nbs/lib/tuning/training.ipynb #0182d2d2
+# %% ../../nbs/lib/tuning/training.ipynb #27252203
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -165,7 +165,9 @@ class Learner:
         counts = np.zeros((len(choices), len(choices) + 1))
 
         def count(at: int, reply: Reply) -> None:
-            counts[choices.index(examples[at].answer), (*choices, "").index(reply.text)] += 1
+            if reply.error:
+                raise VexError(f"A validation example failed: {reply.error}")
+            counts[choices.index(examples[at].answer), choices.index(reply.text)] += 1
 
         engine = Engine(
             self.network.eval().get_base_model(), self.prompter, self.model.share_prefixes, None, {}

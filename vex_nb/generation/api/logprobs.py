@@ -6,6 +6,7 @@
 __all__ = ['Step', 'steps_of', 'Score', 'opening_scores', 'steered_scores', 'scored']
 
 # %% ../../../nbs/lib/generation/api/logprobs.ipynb #7eb9e057
+import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -80,7 +81,7 @@ def opening_scores(steps: Sequence[Step], choices: Sequence[str]) -> dict[str, S
             break
     return scores | {choice: Score(base, False) for choice in labels}
 
-# %% ../../../nbs/lib/generation/api/logprobs.ipynb #44102b7c
+# %% ../../../nbs/lib/generation/api/logprobs.ipynb #1d6cf91e
 def steered_scores(continued: Callable[[str], Sequence[Step]], choices: Sequence[str]) -> dict[str, Score]:
     """The log-probability of each whole choice. `continued(start)` gives the steps that follow a start of the answer."""
     tops: dict[str, dict[str, float]] = {}
@@ -95,16 +96,18 @@ def steered_scores(continued: Callable[[str], Sequence[Step]], choices: Sequence
 
     scores, opening = {}, re.split(r"\w", os.path.commonprefix(list(choices)))[0]
     for choice in choices:
-        said, score = opening, Score(0.0, True)
+        said, score, hidden = opening, Score(0.0, True), -math.inf
         while score.known and said != choice:
             top = top_after(said)
             token = max(
                 (each for each in top if each and choice.startswith(said + each)), key=len, default=""
             )
-            score = Score(
-                score.value + (top[token] if token else min(top.values(), default=0.0)), bool(token)
-            )
-            said += token
+            unseen, said = score.value + min(top.values(), default=0.0), said + token
+            score = Score(score.value + top[token], True) if token else Score(max(unseen, hidden), False)
+            if token and re.fullmatch(r"\w\w", choice[len(said) - 1 : len(said) + 1]):
+                hidden = max(hidden, unseen)
+            elif token:
+                score, hidden = score if score.value >= hidden else Score(hidden, False), -math.inf
         scores[choice] = score
     return scores
 

@@ -35,8 +35,8 @@ def overflow_in(said: str, reply: Reply) -> Overflow:
     )
     return Overflow(reply, window, count)
 
-# %% ../../../nbs/lib/generation/api/refitting.ipynb #5ee337d4
-def check_not_cut(request: Request, reply: Reply, window: int | None) -> None:
+# %% ../../../nbs/lib/generation/api/refitting.ipynb #98b01f0b
+def check_not_cut(request: Request, reply: Reply, window: int | None, may_cut: bool = False) -> None:
     """Raise `Overflow` if the counts of `reply` show that the server ran out of room."""
     count, written = reply.prompt_tokens or 0, reply.completion_tokens or 0
     if window and (count >= window or count + written > window):
@@ -49,7 +49,12 @@ def check_not_cut(request: Request, reply: Reply, window: int | None) -> None:
         and not request.choices
     ):
         raise Overflow(reply, count + written, count)
-    if count and count % 512 == 0 and count < 0.8 * rough_tokens(without(request.prompt, reply.removed)):
+    if (
+        may_cut
+        and count
+        and count % 512 == 0
+        and count < 0.7 * rough_tokens(without(request.prompt, reply.removed))
+    ):
         raise Overflow(reply, count)
 
 # %% ../../../nbs/lib/generation/api/refitting.ipynb #cd95bcad

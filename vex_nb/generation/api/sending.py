@@ -74,7 +74,7 @@ class _Line:
         except VexError as error:
             return failed(error)
 
-# %% ../../../nbs/lib/generation/api/sending.ipynb #90eace51
+# %% ../../../nbs/lib/generation/api/sending.ipynb #bc6ef350
 def _attempt(line: _Line, request: Request, removed: tuple[int, int]) -> Reply:
     model = line.model
     body, blank = model.prepare(request, removed)
@@ -118,7 +118,9 @@ def _answer(line: _Line, request: Request, body: dict[str, Any], blank: Reply) -
     if known.window and (reply.prompt_tokens or 0) + (reply.completion_tokens or 0) >= known.window:
         cut = f"Ollama cut the prompt to its {known.window:,} tokens, and it cannot be shortened. Raise OLLAMA_CONTEXT_LENGTH."
         check_not_cut(request, replace(reply, finish="error", error=cut), known.window)
-    check_not_cut(request, reply, None)
+    check_not_cut(
+        request, reply, None, may_cut=line.url != line.model.default_url and engine in ("", "ollama")
+    )
     if request.choices and engine and reply.finish == "stop":
         return _steered(line, request, body, reply)
     return replace(reply, sent={**reply.sent, "repeat_penalty": known.penalty}) if known.penalty else reply

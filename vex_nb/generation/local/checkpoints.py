@@ -153,11 +153,11 @@ def _installed(module: str) -> bool:
         return bool(find_spec(module))
     return False
 
-# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #d702bcb0
+# %% ../../../nbs/lib/generation/local/checkpoints.ipynb #5c5627ad
 def shrinking(
     indices: Sequence[int], size: int, work: Callable[[list[int], int, Deliver], None], deliver: Deliver
-) -> None:
-    """Call `work(indices, batch size, deliver)` until every index is delivered."""
+) -> int:
+    """Call `work(indices, batch size, deliver)` until every index is delivered. Returns the last batch size."""
     todo = dict.fromkeys(indices)
 
     def tick(index: int, reply: Reply) -> None:
@@ -183,3 +183,4 @@ def shrinking(
         else:
             cure = "Lower context_length, or use --quantize 4bit."
             tick(batch[0], failed(f"Out of memory on this prompt alone. {cure}"))
+    return size

@@ -77,7 +77,7 @@ def _about_experts(name: str, share: float) -> str:
 def _no_cast_warning(record: logging.LogRecord) -> bool:
     return "inputs will be cast" not in str(record.msg)
 
-# %% ../../../nbs/lib/generation/local/hf.ipynb #667ce69b
+# %% ../../../nbs/lib/generation/local/hf.ipynb #37ae9ad6
 TRAINING_FORMAT = 1
 
 
@@ -176,6 +176,10 @@ class HFModel(Local, ChatModel):
         """An adapter brings whichever of a tokenizer, a processor and a template were saved with it."""
         transformers, base, processor = need("transformers", "local"), source.base or source, None
         template = self.template
+        if hasattr(self.config, "vision_config") and template and "image" not in template:
+            raise VexError(
+                f"{self.name} sees images, so its chat_template must place them. Messages hold a list of parts."
+            )
         if hasattr(self.config, "vision_config"):
             own = source.base and (
                 source.file("processor_config.json") or source.file("preprocessor_config.json")
@@ -191,7 +195,7 @@ class HFModel(Local, ChatModel):
             tokenizer.chat_template = tokenizer.chat_template or usual.chat_template
             if processor:
                 processor.tokenizer = tokenizer
-        elif source.base and (saved := source.file("chat_template.jinja")):
+        if source.base and (saved := source.file("chat_template.jinja")):
             template = template or saved.read_text(encoding="utf-8")
         return Prompter(tokenizer, processor, self.config, self.chat, self.thinking, template, self.day)
 

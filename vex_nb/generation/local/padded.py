@@ -123,7 +123,7 @@ def score_batch(
         sum(logs[: len(answer)]) for logs, answer in zip(torch.stack(found, 1).tolist(), answers, strict=True)
     ]
 
-# %% ../../../nbs/lib/generation/local/padded.ipynb #a46f08fc
+# %% ../../../nbs/lib/generation/local/padded.ipynb #93250998
 def _answer_logits(network: Any, inputs: Inputs, wanted: torch.Tensor) -> Any:
     prompts, lengths, most = inputs["input_ids"], inputs["attention_mask"].sum(1), wanted.shape[1]
     tokenwise = per_token(inputs)
@@ -136,6 +136,7 @@ def _answer_logits(network: Any, inputs: Inputs, wanted: torch.Tensor) -> Any:
     longer["input_ids"] = longer["input_ids"].scatter(1, places, wanted.clamp(min=0))
     longer["attention_mask"] = longer["attention_mask"].scatter(1, places, (wanted >= 0).to(lengths.dtype))
     keep, rows = (places - 1).unique(return_inverse=True)
+    keep = keep.cpu().numpy()  # the last layer may be on another card
     inner = network.get_base_model() if hasattr(network, "peft_config") else network
     if "logits_to_keep" in inspect.signature(inner.forward).parameters:
         logits = network(**longer, use_cache=False, logits_to_keep=keep).logits

@@ -7,9 +7,10 @@ __all__ = ['PREFILL_CHUNK', 'SIZES', 'Planted', 'Sizes', 'sizes_of', 'Feed', 'la
            'rotary_limit', 'longest_shared', 'agree', 'can_share']
 
 # %% ../../../nbs/lib/generation/local/prefix.ipynb #a47a53cf
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .sampling import Draft, advance
+from ...base.errors import log
+from .sampling import Draft, advance, pick
 from vex_nb.generation.local.trees import (
     Forest,
     Part,
@@ -30,7 +32,7 @@ from vex_nb.generation.local.trees import (
     tree_attention,
 )
 
-# %% ../../../nbs/lib/generation/local/prefix.ipynb #8061bff8
+# %% ../../../nbs/lib/generation/local/prefix.ipynb #1574849f
 PREFILL_CHUNK = 512
 
 
@@ -44,9 +46,10 @@ class Sizes:
     chunk: int  # prompt tokens in a pass
     part: int  # prompt tokens in an attention call
     images: int  # prepared at a time
+    guessing: int  # replies, at most, for which a step has time to spare
 
 
-SIZES = {"cpu": Sizes(96, 9, 800, 1024, 128, 8), "cuda": Sizes(1536, 24, 2048, 16384, 2048, 128)}
+SIZES = {"cpu": Sizes(96, 9, 800, 1024, 128, 8, 32), "cuda": Sizes(1536, 24, 2048, 16384, 2048, 128, 64)}
 
 
 def sizes_of(network: Any) -> Sizes:
@@ -65,7 +68,7 @@ def _groups(prompts: Sequence[Tokens], most: int, slots: int) -> Iterator[list[i
         size += own
     yield group
 
-# %% ../../../nbs/lib/generation/local/prefix.ipynb #e16ca4fa
+# %% ../../../nbs/lib/generation/local/prefix.ipynb #2c09ec81
 class Feed:
     """Turns tokens into a network's inputs."""
 
@@ -84,7 +87,7 @@ def _forward(feed: Feed, parts: Sequence[Part], tokens: Any, positions: Any, kee
     tensor = partial(torch.as_tensor, dtype=torch.long, device=feed.network.device)
     row = feed.inputs(tensor(tokens), tensor(positions))
     logits: torch.Tensor = feed.network(
-        **row, use_cache=False, logits_to_keep=tensor(keep), vex_parts=parts
+        **row, use_cache=False, logits_to_keep=np.asarray(keep), vex_parts=parts
     ).logits[0]
     return logits
 
@@ -200,15 +203,51 @@ def score_shared(
         scores, previous = iter(totals.tolist()), batch[-1][1]
         yield from ((index, [next(scores) for _ in answers[index]]) for group, _ in batch for index in group)
 
-# %% ../../../nbs/lib/generation/local/prefix.ipynb #33a20fd5
+# %% ../../../nbs/lib/generation/local/prefix.ipynb #3d8dae1b
 class _Row(NamedTuple):
     tree: int
     row: int
     prompt: int
+    tokens: Tokens
     draft: Draft
     position: Any  # of the prompt's last token
 
 
+def _guess(row: _Row, most: int) -> list[int]:
+    most = min(most, 4, row.draft.request.max_new_tokens - len(row.draft.tokens) - 1)
+    if most <= 0 or row.draft.request.temperature:
+        return []
+    text = np.concatenate([row.tokens, row.draft.tokens])
+    found = np.flatnonzero((text[:-2] == text[-2]) & (text[1:-1] == text[-1]))
+    return list(text[found[-1] + 2 :][:most].tolist()) if len(found) else []
+
+
+def _step(feed: Feed, live: Mapping[Forest, Sequence[_Row]], guessing: bool) -> None:
+    """Add at least one token to every draft."""
+    fed: list[list[tuple[_Row, int, int]]] = []  # for each forest: a row, how far ahead, and the token
+    for forest, rows in live.items():
+        fed.append([])
+        for tree, own in ((tree, list(own)) for tree, own in itertools.groupby(rows, lambda row: row.tree)):
+            spare = forest.free(tree) - sum(r.draft.request.max_new_tokens - len(r.draft.tokens) for r in own)
+            for row in own:
+                spare -= len(guess := _guess(row, spare * guessing))
+                fed[-1] += [(row, ahead, token) for ahead, token in enumerate([row.draft.tokens[-1], *guess])]
+    parts = [
+        Writing(forest, *np.array([row[:2] for row, *_ in own]).T)
+        for forest, own in zip(live, fed, strict=True)
+    ]
+    flat = [entry for own in fed for entry in own]
+    positions = np.array([row.position + len(row.draft.tokens) + ahead for row, ahead, _ in flat])
+    logits = _forward(feed, parts, [token for *_, token in flat], positions, np.arange(len(flat)))
+    chosen, right = iter(pick([row.draft for row, *_ in flat], logits)), True
+    for part, entries in zip(parts, fed, strict=True):
+        wrong = []
+        for at, ((row, ahead, token), following) in enumerate(zip(entries, chosen, strict=False)):
+            right = not ahead or (right and token == row.draft.tokens[-1] and not row.draft.finish)
+            row.draft.add(following) if right else wrong.append(at)
+        part.take_back(wrong)
+
+# %% ../../../nbs/lib/generation/local/prefix.ipynb #8867fbcb
 def generate_shared(
     network: Any,
     prompts: Sequence[Tokens],
@@ -232,21 +271,17 @@ def generate_shared(
             not live or (count + sum(len(g) for g, _ in batch) <= width and held + _slots(batch) <= slots)
         ):
             rows = [
-                _Row(lane, row, index, drafts[index], feed.positions(prompts[index])[-1])
+                _Row(lane, row, index, prompts[index], drafts[index], feed.positions(prompts[index])[-1])
                 for lane, (group, _) in enumerate(batch)
                 for row, index in enumerate(group)
             ]
             live[Forest([tree for _, tree in batch], network.device)] = rows
             logits, previous = _first_logits(feed, [tree for _, tree in batch], previous, width)
+            advance([row.draft for row in rows], logits)
             batch = next(waiting, None)
         else:
-            parts = [Writing(forest, *np.array([row[:2] for row in own]).T) for forest, own in live.items()]
+            _step(feed, live, guessing=count <= sizes.guessing)
             rows = [row for own in live.values() for row in own]
-            positions = np.array([row.position + len(row.draft.tokens) for row in rows])
-            logits = _forward(
-                feed, parts, [row.draft.tokens[-1] for row in rows], positions, np.arange(len(rows))
-            )
-        advance([row.draft for row in rows], logits)
         yield from ((row.prompt, row.draft) for row in rows if row.draft.finish)
         live = {
             forest: left for forest, own in live.items() if (left := [r for r in own if not r.draft.finish])
@@ -286,7 +321,7 @@ def longest_shared(config: Any) -> float:
     ]
     return 0 if kinds or config.is_encoder_decoder else min([rotary_limit(config), *filter(None, windows)])
 
-# %% ../../../nbs/lib/generation/local/prefix.ipynb #5ef31c67
+# %% ../../../nbs/lib/generation/local/prefix.ipynb #da1afdeb
 def agree(network: Any, plain: torch.Tensor, shared: torch.Tensor) -> bool:
     """Whether two sets of logits differ by no more than the network's rounding."""
     exact = network.dtype == torch.float32 and not getattr(network, "is_quantized", False)
@@ -302,6 +337,7 @@ def can_share(network: Any, longest: int) -> bool:
         with torch.inference_mode():
             plain = network(input_ids=torch.tensor([second], device=network.device)).logits[0, -1]
         shared = last_logits(Feed(network), *(np.array(tokens, dtype=np.int32) for tokens in (first, second)))
-    except Exception:  # whatever an unknown architecture raises, the answer is no
+    except Exception as error:  # whatever an unknown architecture raises, the answer is no
+        log.info(f"This model is batched plainly: {error!r:.300}")
         return False
     return agree(network, plain, shared)

@@ -47,9 +47,10 @@ def stopped_clock(template: str, day: str) -> tuple[str, dict[str, Any]]:
         "vex_clock": [[code, datetime.fromisoformat(day).strftime(code)] for code in codes]
     }
 
-# %% ../../../nbs/lib/generation/local/templates.ipynb #803759a8
+# %% ../../../nbs/lib/generation/local/templates.ipynb #a5eef5e5
 def lead_in(asked: str, answered: str, answer: str, marks: Iterable[str]) -> str:
-    """The control tokens between the end of the prompt `asked` and the `answer` in `answered`."""
+    """The control tokens or line breaks between the end of the prompt `asked` and the `answer` in `answered`."""
     lead, found, _ = answered.removeprefix(asked).partition(answer)
-    opens = found and answered.startswith(asked) and any(mark in lead for mark in marks if mark.strip())
+    marked = not lead.strip("\n") or any(mark in lead for mark in marks if mark.strip())
+    opens = found and answered.startswith(asked) and marked
     return lead if opens and "think" not in lead.lower() else ""

@@ -125,7 +125,7 @@ class Reading(Part):
         key, value = (x if len(columns) == x.shape[2] else x.index_select(2, columns) for x in kept)
         return _mix(query, key, value, mask, scale)
 
-# %% ../../../nbs/lib/generation/local/trees.ipynb #1faaa3a5
+# %% ../../../nbs/lib/generation/local/trees.ipynb #664e7806
 def aligned(slots: int) -> int:
     """Rounded up to 16, since a GPU's kernel would copy any other mask."""
     return -(-slots // 16) * 16
@@ -155,6 +155,10 @@ class Forest:
     def slots(self) -> int:
         return len(self.sees) * self.sees.shape[2]
 
+    def free(self, tree: int) -> int:
+        """How many more slots a tree can take."""
+        return int(self.sees.shape[2] - self.used[self.lanes[tree]])
+
     def keep(self, trees: Any) -> None:
         """Free the memory of all but these trees, if that is worth a copy."""
         if len(trees) <= 0.75 * len(self.sees):
@@ -164,9 +168,9 @@ class Forest:
             self.sees, self.used = self.sees[lanes], self.used[self.lanes[trees]]
             self.lanes[trees] = np.arange(len(trees))
 
-# %% ../../../nbs/lib/generation/local/trees.ipynb #44f48a52
+# %% ../../../nbs/lib/generation/local/trees.ipynb #982e8d8e
 class Writing(Part):
-    """One more token for each (tree, row) of a forest, given in the order of the trees."""
+    """One more token for each (tree, row) of a forest, given in the order of the trees. A row may come several times."""
 
     def __init__(self, forest: Forest, trees: Any, rows: Any) -> None:
         forest.keep(np.unique(trees))
@@ -179,8 +183,15 @@ class Writing(Part):
         )
         forest.sees[lane, row, slot] = True
         allowed = forest.sees.new_ones(len(forest.sees), ranks.max() + 1, aligned(slots.max() + 1))
-        allowed[lane, rank] = forest.sees[lane, row, : allowed.shape[2]]
+        earlier = torch.arange(allowed.shape[2], device=slot.device) <= slot[:, None]
+        allowed[lane, rank] = forest.sees[lane, row, : allowed.shape[2]] & earlier
+        self.sees, self.places = forest.sees, (lane, row, slot)
         super().__init__(len(lanes), allowed, lane, rank, slot)
+
+    def take_back(self, tokens: Sequence[int]) -> None:
+        """Hide these of its tokens from later steps."""
+        if tokens:
+            self.sees[tuple(x[list(tokens)] for x in self.places)] = False
 
     def attend(self, layer: int, query: Any, key: Any, value: Any, scale: float | None) -> torch.Tensor:
         mask, lane, rank, slot = self.placed(query, key)

@@ -48,7 +48,7 @@ def ahead(steps: Iterable[T]) -> Iterator[T]:
     finally:
         pool.shutdown(wait=False)
 
-# %% ../../../nbs/lib/generation/local/work.ipynb #a80bfc11
+# %% ../../../nbs/lib/generation/local/work.ipynb #fc6ab90c
 _WINDOW = 4096  # requests prepared at a time, which bounds memory
 
 
@@ -58,7 +58,8 @@ class Engine:
     def __init__(
         self, network: Any, prompter: Prompter, share: bool, size: int | None, sent: Mapping[str, Any]
     ) -> None:
-        self.network, self.prompter, self.size, self.sent = network, prompter, size, sent
+        self.network, self.prompter, self.sent = network, prompter, sent
+        self.size = size or sizes_of(network).width
         self.share = share and not hasattr(network, "get_base_model")  # peft's wrapper must see whole prompts
         self.plain_size = size or (4 if network.device.type == "cpu" else 16)
         named = network.generation_config.eos_token_id
@@ -94,11 +95,14 @@ class Engine:
 
     def answer(self, requests: Sequence[Request], deliver: Deliver) -> None:
         """Call `deliver(index, reply)` once for each request."""
-        windows = list(self._windows(requests))
-        for work in ahead(_Work(self, *window) for window in windows):
-            work.run(deliver)
+        windows, sizes = list(self._windows(requests)), (self.size, self.plain_size)
+        try:
+            for work in ahead(_Work(self, *window) for window in windows):
+                work.run(deliver)
+        finally:  # a size that ran out of memory is given up for these requests only
+            self.size, self.plain_size = sizes
 
-# %% ../../../nbs/lib/generation/local/work.ipynb #3bebc3d3
+# %% ../../../nbs/lib/generation/local/work.ipynb #b6e7a948
 class _Work:
     def __init__(self, engine: Engine, requests: dict[int, Request], trees: bool) -> None:
         self.engine, self.network, self.prompter = engine, engine.network, engine.prompter
@@ -112,6 +116,7 @@ class _Work:
             zip(distinct, self.prompter.fit_all(list(distinct.values())), strict=True)
         )
         self.inputs: dict[Hashable, Any] = {}
+        self.sights = Sights(self.network)
         self.lengths: dict[Hashable, int] = {}
         pixels: dict[Hashable, Any] = {}
         for key, r in distinct.items():
@@ -153,8 +158,8 @@ class _Work:
                 (len(self.answers[choice]) for choice in request.choices), default=request.max_new_tokens
             )
             ways[sum(self.lengths[self.keys[index]] + more > limit for limit in limits)].append(index)
-        shrinking(ways[0], engine.size or sizes_of(self.network).width, self._shared, deliver)
-        shrinking(ways[1], engine.plain_size, self._plain, deliver)
+        engine.size = shrinking(ways[0], engine.size, self._shared, deliver)
+        engine.plain_size = shrinking(ways[1], engine.plain_size, self._plain, deliver)
         shrinking(ways[2], 1, self._plain, deliver)
 
     def _draft(self, index: int) -> Draft:
@@ -174,7 +179,7 @@ class _Work:
         )
 
     def _shared(self, indices: list[int], size: int, deliver: Deliver) -> None:
-        sights = Sights(self.network) if self.inputs else None
+        sights = self.sights if self.inputs else None
         prompts = [
             sights.tokens((r.image, r.image_size), self.inputs[key]) if sights else self.fitted[key][0]
             for key, r in ((self.keys[index], self.requests[index]) for index in indices)

@@ -133,19 +133,21 @@ def passes():
     work = f"A GPU's settings, {len(requests)} prompts x 32 tokens: passes; attention calls a layer"
     report(work, "60; 150", measured, forward <= 60 and calls <= 150)
 
-    sampled = [replace(request, temperature=0.2, top_p=0.9) for request in requests[:18]]
     plain = torch.Tensor.tolist
-    with (
-        torch.profiler.profile() as profile,
-        mock.patch.object(torch.Tensor, "tolist", lambda x: counts.update(["lists"]) or plain(x)),
-    ):
-        answer(model, sampled)
-    reads = counts["lists"] + sum(
-        each.count for each in profile.key_averages() if each.key in ("aten::item", "aten::nonzero")
-    )
-    report(
-        "Values read back in a sampled step", "1", f"{reads / 32:.2f}, for 18 rows", round(reads / 32) <= 1
-    )
+
+    def reads(tokens):
+        sampled = [replace(r, temperature=0.2, top_p=0.9, max_new_tokens=tokens) for r in requests[:18]]
+        lists = []
+        with (
+            torch.profiler.profile() as profile,
+            mock.patch.object(torch.Tensor, "tolist", lambda x: lists.append(1) or plain(x)),
+        ):
+            answer(model, sampled)
+        waits = (each.count for each in profile.key_averages() if each.key in ("aten::item", "aten::nonzero"))
+        return len(lists) + sum(waits)
+
+    each = (reads(48) - reads(16)) / 32  # without those of reading the prompts
+    report("Values read back in a sampled step", "1", f"{each:.2f}, for 18 rows", each <= 1)
 
 
 def month():

@@ -86,7 +86,13 @@ def built(kind):
         vx.Request(text, image, max_new_tokens=5)
         for text, image in zip([*PROMPTS, "And now?"], images, strict=True)
     ]
-    return *tiny.saved(kind, tiny.SEERS[kind]), requests
+    spec, network, _ = tiny.saved(kind, tiny.SEERS[kind])
+    return (
+        spec,
+        network,
+        tiny.tf.AutoProcessor.from_pretrained(kind),
+        requests,
+    )  # with torchvision, it resizes its way
 
 
 @pytest.mark.parametrize("kind", [*tiny.WRITERS, *tiny.SEERS])
@@ -244,7 +250,8 @@ def test_vicunas_format_and_a_template_of_ones_own():
 def test_labels_are_scored_in_the_final_channel():
     channels = (
         "{% for m in messages %}<|start|>{{ m.role }}{{ '<|channel|>final' if m.role == 'assistant' }}"
-        "<|message|>{{ m.content }}{% endfor %}{{ '<|start|>assistant' if add_generation_prompt }}"
+        "<|message|>{{ m.content if m.content is string else m.content[0].text }}{% endfor %}"
+        "{{ '<|start|>assistant' if add_generation_prompt }}"
     )
     words = tiny.tokenizer(
         channels, **{f"{name}_token": f"<|{name}|>" for name in ("start", "channel", "message")}

@@ -336,7 +336,7 @@ def test_a_sweep_through_a_real_ollama_equals_the_local_model(tmp_path):
     shutil.copytree(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files), "smol")
     Path("Modelfile").write_text(MODELFILE)
     line = f"HOME={tmp_path} OLLAMA_NO_CLOUD=1 OLLAMA_CONTEXT_LENGTH=384 OLLAMA_HOST=127.0.0.1:{{port}} ollama serve"
-    asked = "Real or Fake or Ambiguous? {claim}"  # on one line, since Ollama's import tokenizes blank lines its own way
+    asked = "{claim} Answer with[[Real]]or[[Fake]]or[[Ambiguous]]"  # Ollama's import splits blank lines and " [[" its own way
     common = f"models = ours\nlimit = 1\nmax_new_tokens = 6\ntemplate = {asked}\n"
     Path("settings.ini").write_text(
         f"[model ours]\nspec = openai:smol\nserve = {line}\n[sweep write]\n{common}"

@@ -82,14 +82,14 @@ def test_a_failed_cell_neither_stops_the_others_nor_hides(server, capsys, monkey
         ("notebook = finetune", "cannot be run on livefact"),
         ("include = mine", "includes itself"),
         ("max_cost = 1", "needs a price"),
-        ("scoring = yes", "cannot score labels"),
+        ("scoring = yes\nmodels = anthropic:m", "cannot score labels"),
         ("shifter = nerr:x", "Unknown model"),
         ("rank = 4", "Unknown option 'rank'"),
         ("base_url = http://me:pw@127.0.0.1", "no password"),
     ],
 )
 def test_mistakes_are_refused_before_anything_starts(server, line, cause):
-    settings(server, f"models = good, bad\n{line}")
+    settings(server, line if "models" in line else f"models = good, bad\n{line}")
     with pytest.raises(vx.VexError, match=f"sweep mine.*{cause}"):
         vx.sweep("mine")
     assert not server.bodies and not Path("outputs").exists()

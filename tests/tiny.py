@@ -193,7 +193,9 @@ def mllama():
         if name.endswith("_gate"):
             weight.data.fill_(1.0)  # shut gates would hide the image
     return network, tf.MllamaProcessor(
-        tf.MllamaImageProcessorPil(size={"height": 28, "width": 28}), words, chat_template=TURNS
+        tf.MllamaImageProcessorPil(size={"height": 28, "width": 28}),
+        words,
+        chat_template="{{ bos_token }}" + TURNS,
     )
 
 

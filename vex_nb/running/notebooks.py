@@ -37,7 +37,7 @@ def _checked(source: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
         raise unknown(f"parameter of {source.stem}", next(iter(rest)), known)
     return named | ({"options": rest | named.get("options", {})} if rest else {})
 
-# %% ../../nbs/lib/running/notebooks.ipynb #0a6e6161
+# %% ../../nbs/lib/running/notebooks.ipynb #212c0233
 _EXPECTED = ("VexError", "Stopped", "OverBudget", "BadImage", "Unfetchable")
 
 
@@ -61,6 +61,8 @@ def execute(
         "engine_name": register_engine(result, quiet, place),
         "progress_bar": False,
     }
+    # papermill keeps one working folder for all threads, and overlapping calls leave an old one behind.
+    papermill.iorw.papermill_io.get_handler("local").cwd(None)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         papermill.execute_notebook(*paths, _checked(source, parameters), **options)

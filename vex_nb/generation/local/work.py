@@ -48,7 +48,7 @@ def ahead(steps: Iterable[T]) -> Iterator[T]:
     finally:
         pool.shutdown(wait=False)
 
-# %% ../../../nbs/lib/generation/local/work.ipynb #fc6ab90c
+# %% ../../../nbs/lib/generation/local/work.ipynb #14d3fe47
 _WINDOW = 4096  # requests prepared at a time, which bounds memory
 
 
@@ -59,9 +59,8 @@ class Engine:
         self, network: Any, prompter: Prompter, share: bool, size: int | None, sent: Mapping[str, Any]
     ) -> None:
         self.network, self.prompter, self.sent = network, prompter, sent
-        self.size = size or sizes_of(network).width
         self.share = share and not hasattr(network, "get_base_model")  # peft's wrapper must see whole prompts
-        self.plain_size = size or (4 if network.device.type == "cpu" else 16)
+        self.asked, self.size, self.plain_size = size, 0, 0
         named = network.generation_config.eos_token_id
         ends = [prompter.tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])]
         self.ends = [token for token in dict.fromkeys(ends) if token is not None]
@@ -95,12 +94,11 @@ class Engine:
 
     def answer(self, requests: Sequence[Request], deliver: Deliver) -> None:
         """Call `deliver(index, reply)` once for each request."""
-        windows, sizes = list(self._windows(requests)), (self.size, self.plain_size)
-        try:
-            for work in ahead(_Work(self, *window) for window in windows):
-                work.run(deliver)
-        finally:  # a size that ran out of memory is given up for these requests only
-            self.size, self.plain_size = sizes
+        # A size that ran out of memory is given up for these requests only.
+        self.size = self.asked or sizes_of(self.network).width
+        self.plain_size = self.asked or (4 if self.network.device.type == "cpu" else 16)
+        for work in ahead(_Work(self, *window) for window in list(self._windows(requests))):
+            work.run(deliver)
 
 # %% ../../../nbs/lib/generation/local/work.ipynb #b6e7a948
 class _Work:

@@ -16,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
+os.environ["VEX_NB_ENTAILMENT"] = "none"  # whatever is on this machine
 
 
 @pytest.fixture(scope="session")

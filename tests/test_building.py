@@ -99,6 +99,7 @@ def test_articles_from_the_command_line(site, server):
     }
     plan, plot, split = data = vx.load_vldbench("vldbench/release")
     assert not data.notes and plan.labels == {"text": "unlikely", "multimodal": "likely"}
+    assert plan.meta["text_rationale"] and "[[" not in plan.meta["multimodal_rationale"]
     assert plot.labels["text"] == split.labels["text"] == "likely" and plan.categories == (
         "Politics",
         "Local/Regional",

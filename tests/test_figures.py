@@ -14,7 +14,7 @@ import vex_nb as vx
 from vex_nb.base.files import shipped
 from vex_nb.figures import livefact, plots
 from vex_nb.figures.audit import check_cells
-from vex_nb.figures.published import table_names
+from vex_nb.figures.published import prose, table_names
 from vex_nb.reporting.study import Study
 from vex_nb.reporting.tables import score_table
 
@@ -141,9 +141,37 @@ def test_the_audit_finds_the_known_slips():
 )
 def test_the_checks_are_general(paper, table, quantity):
     cells = pd.concat([vx.printed(paper, name) for name in table_names(paper)], ignore_index=True)
-    before = (~check_cells(cells)["agrees"]).sum()
+    derived = "not check.str.contains('prose')"
+    before = (~check_cells(cells).query(derived)["agrees"]).sum()
     cells.loc[cells.index[(cells["table"] == table) & (cells["quantity"] == quantity)][0], "value"] += 0.1
-    assert (~check_cells(cells)["agrees"]).sum() == before + 1
+    assert (~check_cells(cells).query(derived)["agrees"]).sum() == before + 1
+
+
+@pytest.mark.parametrize(
+    ("paper", "table", "quantity", "change", "check"),
+    [
+        ("livefact", "table_03", "cls_accuracy_0", 0.011, "nearest whole number"),
+        ("livefact", "table_03", "inf_accuracy_+3", -40, "relabelled share"),
+        ("vldbench", "table_09", "accuracy", -40, "imply"),
+    ],
+)
+def test_an_impossible_number_is_flagged(paper, table, quantity, change, check):
+    cells = pd.concat([vx.printed(paper, name) for name in table_names(paper)], ignore_index=True)
+    at = cells.index[(cells["table"] == table) & (cells["quantity"] == quantity)][0]
+    cell = (
+        f"table == '{table}' and row == {cells['row'][at]!r} and not agrees and check.str.contains('{check}')"
+    )
+    assert check_cells(cells).query(cell).empty
+    cells.loc[at, "value"] += change
+    assert len(check_cells(cells).query(cell)) == 1
+
+
+@pytest.mark.parametrize("paper", ["livefact", "vldbench"])
+def test_the_prose_is_checked_against_the_tables(paper):
+    cells = pd.concat([vx.printed(paper, name) for name in table_names(paper)], ignore_index=True)
+    quoted = "check.str.contains('prose')"
+    assert check_cells(cells).query(quoted)["agrees"].sum() == len(prose(paper))
+    assert not check_cells(cells.assign(value=cells["value"] + 1)).query(quoted)["agrees"].any()
 
 
 def test_no_labels_overlap():

@@ -306,7 +306,7 @@ def with_column(**columns):
             True,
             ": the rows are not",
         ),
-        ("scores.csv", lambda raw: raw.splitlines()[0], True, ": 28 scores do not follow"),
+        ("scores.csv", lambda raw: raw.splitlines()[0], True, ": 34 scores do not follow"),
     ],
 )
 def test_a_changed_file_is_named(study, name, change, cover_up, message):

@@ -175,6 +175,8 @@ def test_short_forms_and_demonyms_follow_their_names():
         "Donald": "Wannetta",
         "Donald Trump": "Wannetta Orr",
         "Trump": "Orr",
+        "Iran": "Zolden",  # a people that the model missed
+        "Iranians": "Zoldenians",
     }
 
 

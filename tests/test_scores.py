@@ -51,7 +51,7 @@ def test_three_way_metrics_match_scikit_learn(rows):
     said = [label or "none" for label in said]
     assert ours["accuracy"] == pytest.approx(metrics.accuracy_score(gold, said))
     assert ours["macro_f1"] == pytest.approx(
-        metrics.f1_score(gold, said, labels=CLAIM_LABELS, average="macro", zero_division=0)
+        metrics.f1_score(gold, said, labels=sorted(set(gold)), average="macro", zero_division=0)
     )
 
 
@@ -63,7 +63,7 @@ def test_binary_metrics_match_scikit_learn(rows):
         gold, [s or "none" for s in said], labels=ARTICLE_LABELS, zero_division=0
     )
     assert ours[["precision", "recall", "f1"]].tolist() == pytest.approx([values[0] for values in theirs[:3]])
-    assert ours["macro_f1"] == pytest.approx(theirs[2].mean())
+    assert ours["macro_f1"] == pytest.approx(theirs[2][theirs[3] > 0].mean())
 
 
 def test_mean_and_sd_over_seeds():

@@ -27,10 +27,18 @@ def knowing(share, salt="", **options):
     return vx.evaluate(model, name=f"knows {share}{salt}", **options)
 
 
-@pytest.mark.parametrize("events", [10, 60])
-def test_intervals_cover_the_truth(events):
-    shares = runpy.run_path(str(shipped("benchmarks/coverage.py")))["coverage"](events, trials=400)
-    assert shares.between(0.92, 0.98).all(), shares
+@pytest.mark.parametrize(
+    ("case", "trials", "most"),
+    [
+        ("Scores: 10 events", 400, 0.98),
+        ("Paired: 50 events", 300, 0.98),
+        ("Scores: 20 items, accuracy 0.95", 100, 1),  # too discrete to be anything but conservative
+        ("R1 to R4: 150 items, equal domains", 40, 1),
+    ],
+)
+def test_intervals_cover_the_truth(case, trials, most):
+    shares = runpy.run_path(str(shipped("benchmarks/coverage.py")))["coverage"](case, trials)
+    assert shares.between(0.92, most).all(), shares
 
 
 def test_a_paired_difference_matches_a_t_test_on_events():

@@ -16,6 +16,10 @@ from servers import BatchServer
 import vex_nb as vx
 from vex_nb.commands.flags import build_parser
 from vex_nb.generation.local.hf import HFModel
+from vex_nb.metrics.bootstrap import Resampler
+from vex_nb.metrics.predictions import slim
+from vex_nb.metrics.scores import scores_by
+from vex_nb.publishing.verifying import _FirstScorer
 from vex_nb.running.sweeps.grid import read_grid
 from vex_nb.tuning import training
 
@@ -86,8 +90,14 @@ def test_an_old_call_keeps_its_keys_its_id_and_its_scores(name):
         vx.evaluate(model, cache="cache", **options),
         json.loads(Path("ids.json").read_text())["runs"][name],
     )
-    assert (run.info["id"], run.info["data"]["hash"]) == (old["id"], old["data"])
-    assert run.scores()["value"].tolist() == pytest.approx(old["scores"])
+    relabelled = name == "claims"  # negating a claim now changes its gold label, and so the run's id
+    assert (run.info["id"] == old["id"], run.info["data"]["hash"]) == (not relabelled, old["data"])
+    rows = run.predictions
+    first = scores_by(_FirstScorer(rows), slim(rows), Resampler(rows["event_id"], 2))  # macro-F1 as it was
+    kept = first["condition"].tolist().index("negation") if relabelled else len(old["scores"])
+    assert first["value"].tolist()[:kept] == pytest.approx(old["scores"][:kept])
+    right = "metric == 'accuracy'"
+    assert run.scores().query(right)["value"].tolist() == first.query(right)["value"].tolist()
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
@@ -122,7 +132,7 @@ def test_a_sweep_knows_its_finished_cells():
 def test_the_shipped_sweeps_keep_their_folders(name):
     names = json.loads(Path("ids.json").read_text())["sweeps"][name]
     now = [cell.name for cell in read_grid(name, released.SWEEPS[name])]
-    changed = [new for new, old in zip(now, names, strict=True) if new != old]
+    changed = [old for old in names if old not in now]
     assert [each.rpartition("-")[0] for each in changed] == ["vldbench-text-Vicuna-7B-v1.5"] * (
         name == "vldbench"
     )  # its format

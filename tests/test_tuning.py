@@ -132,7 +132,9 @@ def test_the_experiments_feed_their_tables(capsys):
     small = (
         "--model hf:distilbert/distilgpt2 --scoring --template short.txt --set max_steps=2 --set batch_size=2"
     )
-    assert "ssa" in command(f"contamination {small} --limit 12")
+    said = command(f"contamination {small} --limit 12")
+    (record,) = Path("outputs").rglob("training.json")
+    assert "ssa" in said and json.loads(record.read_text())["filler"] == "generated arithmetic, not Alpaca"
     assert "distilgpt2-tuned" in command(f"finetune vldbench-text {small} --seed 0 --perturb misspelling")
     assert "B-P" in command(
         "robustness vldbench-multimodal --model always-likely --curve --limit 4 --seed 0 --out outputs/home"
@@ -163,3 +165,14 @@ def test_tuning_takes_a_table_with_its_own_labels():
     assert done.after.predictions[[f"p_{label}" for label in labels]].sum(axis=1).tolist() == pytest.approx(
         [1] * 3
     )
+
+
+def test_the_answer_to_learn_has_the_rationale_where_the_data_has_one():
+    data, task = vx.demo_vldbench().head(2), vx.get_task("vldbench-text")
+    meta = {"text_rationale": "It names no\nsource.", "multimodal_rationale": "The image is old."}
+    items = [
+        replace(data[0], meta=meta, labels={"text": "likely"}),
+        replace(data[1], meta={}, labels={"text": "unlikely"}),
+    ]
+    answers = [example.answer for example in examples_of(data.with_items(items), task)]
+    assert answers == ["[[Likely]] It names no source.", "[[Unlikely]]"]

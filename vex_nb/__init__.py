@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['AVERITEC', 'Benchmark', 'Budget', 'Corpus', 'Dataset', 'Evidence', 'FAKEDES', 'FAKENEWSNET', 'FEVER', 'Item', 'LIAR',
            'LiveFactBuild', 'Model', 'Perturbation', 'Reply', 'Request', 'Reviews', 'Run', 'Stopped', 'Task', 'VERITE',
-           'VLDBenchBuild', 'VexError', 'agreement', 'apply_reviews', 'audit', 'browse', 'calibration', 'check_release',
-           'collect', 'compare', 'confusion', 'contamination', 'coverage', 'decompose', 'demo_livefact',
-           'demo_vldbench', 'draw_figures', 'estimate', 'evaluate', 'export_predictions', 'fever_corpus', 'few_shot',
-           'from_label_studio', 'future_evidence', 'get_model', 'get_task', 'import_predictions', 'instruction_tuning',
-           'judge', 'leaderboard', 'leaks', 'load_benchmark', 'load_claims', 'load_fakeddit', 'load_judgement',
-           'load_livefact', 'load_run', 'load_runs', 'load_table', 'load_vldbench', 'pack', 'power', 'preview',
-           'printed', 'prompt_sensitivity', 'read_feed', 'read_label_studio', 'reason_first', 'results_table',
-           'retrieve', 'review', 'review_agreement', 'robustness', 'save_livefact', 'score', 'score_slices',
-           'scorecard', 'search_agent', 'shift_entities', 'shortcuts', 'slice_evidence', 'split_articles', 'ssa',
-           'sweep', 'to_label_studio', 'verify', 'vote']
+           'VLDBenchBuild', 'VexError', 'agreement', 'apply_reviews', 'audit', 'browse', 'by_storyline', 'calibration',
+           'check_release', 'collect', 'compare', 'confusion', 'contamination', 'coverage', 'decompose',
+           'demo_livefact', 'demo_vldbench', 'draw_figures', 'estimate', 'evaluate', 'export_predictions',
+           'fever_corpus', 'few_shot', 'from_label_studio', 'future_evidence', 'get_model', 'get_task',
+           'import_predictions', 'instruction_tuning', 'judge', 'leaderboard', 'leaks', 'load_benchmark', 'load_claims',
+           'load_fakeddit', 'load_judgement', 'load_livefact', 'load_run', 'load_runs', 'load_table', 'load_vldbench',
+           'pack', 'power', 'preview', 'printed', 'prompt_sensitivity', 'read_feed', 'read_label_studio',
+           'reason_first', 'results_table', 'retrieve', 'review', 'review_agreement', 'robustness', 'save_livefact',
+           'score', 'score_slices', 'scorecard', 'search_agent', 'shift_entities', 'shortcuts', 'slice_evidence',
+           'split_articles', 'ssa', 'storylines', 'sweep', 'to_label_studio', 'verify', 'vote']
 
-# %% ../nbs/lib/api.ipynb #a01145a5
+# %% ../nbs/lib/api.ipynb #d5247ee9
 from .base.errors import VERSION, Stopped, VexError
 from .base.items import Dataset, Evidence, Item
 from .benchmarks.averitec import AVERITEC
@@ -71,6 +71,7 @@ from .publishing.verifying import verify
 from .reporting.browser import browse
 from .reporting.comparisons import compare, leaderboard
 from .reporting.robustness import robustness, ssa
+from .reporting.storylines import by_storyline, storylines
 from .reviewing.agreement import agreement
 from .reviewing.label_studio import from_label_studio, read_label_studio, to_label_studio
 from .reviewing.outcomes import apply_reviews, review_agreement
@@ -80,7 +81,7 @@ from .running.evaluation import estimate, evaluate
 from .running.runs import Run, load_run, load_runs
 from .tuning.experiments import contamination, instruction_tuning
 
-# %% ../nbs/lib/api.ipynb #1aa7ccfe
+# %% ../nbs/lib/api.ipynb #ee0c87e4
 keep_old_names()
 __version__ = VERSION
 _all_ = [
@@ -111,6 +112,7 @@ _all_ = [
     apply_reviews,
     audit,
     browse,
+    by_storyline,
     calibration,
     check_release,
     collect,
@@ -168,6 +170,7 @@ _all_ = [
     slice_evidence,
     split_articles,
     ssa,
+    storylines,
     sweep,
     to_label_studio,
     verify,

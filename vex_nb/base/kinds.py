@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-# %% ../../nbs/lib/base/kinds.ipynb #5947a8d7
+# %% ../../nbs/lib/base/kinds.ipynb #33761ae9
 @dataclass(frozen=True, repr=False)
 class Kind:
     """What a benchmark's items are like.
@@ -18,6 +18,7 @@ class Kind:
     `label_sets` gives the labels of each gold, and `gold_names` what reports call it. The `timed_gold` is what the
     evidence at one offset allowed, as opposed to the truth. `hidden` lists what gives answers away, of `id`, `meta` and `outlet`.
     `layout` fixes prompts as a `claim` after its evidence as released, or an `article` that needs its image.
+    Where the items are claims, `negated` gives what a label becomes when the claim is negated; any other becomes unknown.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Kind:
     timed_gold: str = ""
     hidden: Sequence[str] = ()
     layout: Literal["claim", "article"] | None = None
+    negated: Mapping[str, str] = field(default_factory=dict)
 
 # %% ../../nbs/lib/base/kinds.ipynb #8bc5bca5
 TABLE = "table"

@@ -99,7 +99,7 @@ def _item_scores(item: Item, verdict: str | None, evidence: Sequence[Evidence]) 
     found = evidence_meteor(evidence, item.evidence)
     return {"averitec_score": verdict == item.labels["label"] and found > 0.25, "evidence_meteor": found}
 
-# %% ../../nbs/lib/benchmarks/averitec.ipynb #be477e07
+# %% ../../nbs/lib/benchmarks/averitec.ipynb #93e2875c
 def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> None:
     records = [
         {"claim_id": int(item.id) if item.id.isdecimal() else item.id, "claim": item.text}
@@ -124,6 +124,7 @@ AVERITEC = Benchmark(
     load_averitec,
     noun="claim",
     label_sets={"label": _LABELS},
+    negated={"supported": "refuted"},
     headline="accuracy",
     official="averitec_score",
     item_scores=_item_scores,

@@ -124,7 +124,7 @@ def _summarise(found: Mapping[Measure, Any]) -> dict[Measure, Any]:
     recall = found[None, "label", "evidence_recall"]
     return {(None, "label", "evidence_f1"): 2 * precision * recall / np.maximum(precision + recall, 1e-12)}
 
-# %% ../../nbs/lib/benchmarks/fever.ipynb #1cc4e9e5
+# %% ../../nbs/lib/benchmarks/fever.ipynb #702e98f7
 def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> None:
     records = (
         {
@@ -149,6 +149,7 @@ FEVER = Benchmark(
     load_fever,
     noun="claim",
     label_sets={"label": _LABELS},
+    negated={"supports": "refutes"},
     hidden=("meta",),
     headline="accuracy",
     official="fever_score",

@@ -90,12 +90,13 @@ def load_liar(source: Source, split: str | None = None, encoding: str | None = N
     about = f"LIAR {name}", "PolitiFact's editors (Wang, 2017)", notes.report()
     return Dataset("liar", kept, *about, definitions=_MEANINGS, training_file=train)
 
-# %% ../../nbs/lib/benchmarks/liar.ipynb #c5624f7d
+# %% ../../nbs/lib/benchmarks/liar.ipynb #c52ee4ed
 LIAR = Benchmark(
     "liar",
     load_liar,
     noun="statement",
     label_sets={"label": _LABELS},
+    negated={"true": "false"},
     headline="accuracy",
     splits=_SPLITS,
     title="LIAR",

@@ -241,7 +241,7 @@ def _load(
     data = load_livefact(source, **options)
     return slice_evidence(data, offsets) if offsets else data
 
-# %% ../../nbs/lib/benchmarks/livefact.ipynb #56a90768
+# %% ../../nbs/lib/benchmarks/livefact.ipynb #5ed77cf7
 LIVEFACT = Benchmark(
     "livefact",
     _load,
@@ -251,6 +251,7 @@ LIVEFACT = Benchmark(
     timed_gold="inf",
     hidden=("id", "meta"),
     layout="claim",
+    negated={"real": "fake"},
     tasks=[_TASK],
     demo=demo_livefact,
     default=True,

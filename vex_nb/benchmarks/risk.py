@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RISKS', 'DOMAINS', 'load_ratings', 'Scorecard', 'scorecard']
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #13e020ab
+# %% ../../nbs/lib/benchmarks/risk.ipynb #2ba77fe0
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ import pandas as pd
 
 from ..base.display import block
 from ..base.errors import Notes, VexError, log, unknown
-from .vldbench import ARTICLE_LABELS
 from ..data.formats import Source
 from ..data.reading import read_rows
 from ..data.values import is_missing, read_list
-from ..metrics.bootstrap import Array, Resampler, interval, metrics_of
-from ..metrics.predictions import slim
+from ..metrics.bootstrap import Array, Resampler
+from ..metrics.intervals import Scale, interval, range_interval
+from ..metrics.paired import in_common
+from ..metrics.predictions import FAILURES, slim
+from ..metrics.scores import Scorer
 from ..reporting.robustness import main_measure, members
 from ..running.runs import Run
 
@@ -70,29 +72,34 @@ def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
     notes.report()
     return pd.DataFrame(rows, columns=["item_id", "clarity", "correctness"])
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #8f6db022
+# %% ../../nbs/lib/benchmarks/risk.ipynb #0eb90e6e
 def _row(
-    risk: str, scope: str, values: Array | None = None, events: int = 0, n: int = 0, needs: str = ""
+    risk: str, scope: str, n: int = 0, shares: Mapping[str, float] | None = None, needs: str = ""
 ) -> dict[str, Any]:
-    """`values` has a row for each resample and a column for each seed."""
-    row = {
-        "risk": risk,
-        "scope": scope,
-        **dict.fromkeys(("value", "sd", "ci_low", "ci_high"), np.nan),
-        "n": n,
+    blank = dict.fromkeys(("value", "sd", "ci_low", "ci_high"), np.nan)
+    return {"risk": risk, "scope": scope, **blank, "n": n, "needs": needs, "noise": np.nan} | {
+        name: 100 * share for name, share in (shares or {}).items()
     }
-    if values is None:
-        return row | {"needs": needs}
-    sd = 100 * values[0].std(ddof=1) if values.shape[1] > 1 else np.nan
-    return row | dict(interval(100 * values.mean(1), events)) | {"sd": sd, "needs": ""}
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #cc24881e
-_Metric = Callable[[pd.DataFrame, str], Array]
+
+def _sd(values: Array) -> float:
+    """Between the seeds, which are the columns."""
+    return float(values[0].std(ddof=1)) if values.shape[1] > 1 else np.nan
+
+# %% ../../nbs/lib/benchmarks/risk.ipynb #daa68989
+_Metric = Callable[[pd.DataFrame, str], tuple[Array, Scale]]
 
 
 def _metric_of(rows: pd.DataFrame, gold: str) -> _Metric:
-    resampler = Resampler(rows["event_id"])
-    return lambda part, name: metrics_of(resampler.counts(part, gold, ARTICLE_LABELS))[name]
+    scorer, resampler = Scorer(rows), Resampler(rows["event_id"])
+
+    def metric(part: pd.DataFrame, name: str) -> tuple[Array, Scale]:
+        counts = scorer.counts(part, resampler)
+        return scorer.measures(part, counts)[None, gold, name], scorer.scales(part, counts)(
+            (None, gold, name)
+        )
+
+    return metric
 
 # %% ../../nbs/lib/benchmarks/risk.ipynb #6dc621c3
 DOMAINS: Mapping[str, Sequence[str]] = {
@@ -106,67 +113,81 @@ def _in_domain(categories: pd.Series, wanted: Sequence[str]) -> list[bool]:
     names = {name.lower() for name in wanted}
     return [not names.isdisjoint(kinds) for kinds in categories.str.lower().str.split("; ")]
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #12f1560b
+# %% ../../nbs/lib/benchmarks/risk.ipynb #b3a3794c
 def _missed(scope: str, rows: pd.DataFrame, gold: str, metric: _Metric, defined: bool) -> dict[str, Any]:
     likely = rows[rows[f"gold_{gold}"] == "likely"]
     if n := likely["item_id"].nunique():
-        return _row("R1", scope, 1 - metric(likely, "recall"), n, n)
+        found, scale = metric(likely, "accuracy")
+        return _row("R1", scope, n, {"sd": _sd(found), **interval(1 - found.mean(1), scale)})
     if defined:
         return _row("R1", scope, needs="The run has no Likely article here.")
     return _row("R1", scope, needs=f"Name its categories: --domain '{scope}=CATEGORY'.")
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #5a6b4368
-def _drop(rows: pd.DataFrame, groups: Mapping[str, Sequence[str]], metric: _Metric) -> dict[str, Any]:
-    clean = rows[rows["condition"] == "clean"]
-    n = clean["item_id"].nunique()
-    if "C-M" not in groups or "B-P" not in groups:
+# %% ../../nbs/lib/benchmarks/risk.ipynb #995e7029
+def _drop(rows: pd.DataFrame, metric: _Metric) -> dict[str, Any]:
+    parts = dict(list(rows.groupby("condition")))
+    groups = {group: names for group, names in members(list(parts)).items() if group in ("C-M", "B-P")}
+    names = ["clean", *(name for each in groups.values() for name in each)]
+    parts = dict(zip(names, in_common([parts[name] for name in names]), strict=True))
+    n = parts["clean"]["item_id"].nunique()
+    if len(groups) < 2 or not n:
         needs = "Run vldbench-multimodal with --perturb mismatch --perturb contradiction --perturb both."
         return _row("R2", "All articles", n=n, needs=needs)
-    stressed = [
-        np.mean([metric(rows[rows["condition"] == name], "macro_f1") for name in groups[group]], 0)
-        for group in ("C-M", "B-P")
-    ]
-    return _row("R2", "All articles", metric(clean, "macro_f1") - np.mean(stressed, 0), n, n)
+    stressed = [np.mean([metric(parts[name], "macro_f1")[0] for name in each], 0) for each in groups.values()]
+    clean, scale = metric(parts["clean"], "macro_f1")
+    drop, only = (
+        clean - np.mean(stressed, 0),
+        f" (C-M is {groups['C-M'][0]} alone)" * (len(groups["C-M"]) == 1),
+    )
+    return _row(
+        "R2",
+        "All articles" + only,
+        n,
+        {"sd": _sd(drop), **interval(drop.mean(1), scale._replace(bounded=False))},
+    )
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #bb782ae7
+# %% ../../nbs/lib/benchmarks/risk.ipynb #0d2d9d91
 def _disparity(parts: Mapping[str, pd.DataFrame], metric: _Metric) -> dict[str, Any]:
     filled = {name: part for name, part in parts.items() if len(part)}
     scope, n = "; ".join(filled), len({item for part in filled.values() for item in part["item_id"]})
     if len(filled) < 2:
         return _row("R3", scope, n=n, needs="Run it on articles from at least two of the domains.")
-    return _row("R3", scope, np.ptp([metric(part, "macro_f1") for part in filled.values()], axis=0), n, n)
+    values, scales = zip(*(metric(part, "macro_f1") for part in filled.values()), strict=True)
+    spread = _sd(np.ptp(values, axis=0)) if len({each.shape for each in values}) == 1 else np.nan
+    return _row("R3", scope, n, {"sd": spread, **range_interval([each.mean(1) for each in values], scales)})
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #8fdd78a8
+# %% ../../nbs/lib/benchmarks/risk.ipynb #213387be
 def _transparency(ratings: pd.DataFrame) -> dict[str, Any]:
     means = ratings.groupby("item_id")["clarity"].mean().dropna().reset_index()
     if means.empty:
         needs = "Have people rate the rationales with vx.review, or give a table of their ratings: --ratings FILE."
         return _row("R4", "Rated rationales", needs=needs)
     passed = Resampler(means["item_id"]).mean(means["item_id"], means["clarity"] >= 4)
-    return _row("R4", "Rated rationales", passed[:, None], len(means), len(means))
+    return _row("R4", "Rated rationales", len(means), interval(passed, Scale(len(means), len(means))))
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #4a2cabdf
+# %% ../../nbs/lib/benchmarks/risk.ipynb #cb6f0d93
 def _indicators(
     run: Run, domains: Mapping[str, Sequence[str]], ratings: pd.DataFrame
 ) -> Iterator[dict[str, Any]]:
     gold = str(main_measure(run)[1])
     rows = slim(run.predictions).dropna(subset=f"gold_{gold}")
-    metric, clean = _metric_of(rows, gold), rows[rows["condition"] == "clean"]
+    metric, clean = _metric_of(rows, gold), rows[(rows["condition"] == "clean") & (rows["status"] != "error")]
     categories = run.predictions.loc[clean.index, "categories"]
     parts = {name: clean[_in_domain(categories, wanted)] for name, wanted in domains.items()}
     for name, part in ({"All articles": clean} | parts).items():
         yield _missed(name, part, gold, metric, defined=bool(domains.get(name, True)))
-    yield _drop(rows, members(run.info["conditions"]), metric)
+    yield _drop(rows, metric)
     yield _disparity(parts, metric)
     yield _transparency(ratings)
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #cfc7ffff
+# %% ../../nbs/lib/benchmarks/risk.ipynb #6e1e9afb
 def _in_words(row: Any) -> str:
     if row.needs:
         return f"not measured. {row.needs}"
     spread = f" ± {row.sd:.1f}" if pd.notna(row.sd) else ""
     bounds = f"95% interval {row.ci_low:.1f} to {row.ci_high:.1f}, " if pd.notna(row.ci_low) else ""
-    return f"{row.value:.1f}{spread} ({bounds}n = {row.n:,})"
+    noise = f"; noise alone gives up to {row.noise:.1f}" if pd.notna(row.noise) else ""
+    return f"{row.value:.1f}{spread} ({bounds}n = {row.n:,}{noise})"
 
 # %% ../../nbs/lib/benchmarks/risk.ipynb #59ddb9bc
 _PAGE = """\
@@ -199,7 +220,7 @@ class Scorecard:
     def _repr_html_(self) -> str:
         return block(_PAGE, title=self.title, lines=self.lines, risks=RISKS, shown=self._shown())
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #fc862caf
+# %% ../../nbs/lib/benchmarks/risk.ipynb #7d21997e
 def scorecard(
     run: Run, domains: Mapping[str, Sequence[str]] | None = None, ratings: Source | None = None
 ) -> Scorecard:
@@ -212,10 +233,15 @@ def scorecard(
     if strange := [name for kinds in mine.values() for name in kinds if name.lower() not in known]:
         log.warning(str(unknown("category in this run:", strange[0].lower(), known)))
     table = pd.DataFrame(_indicators(run, {**DOMAINS, **mine}, load_ratings(run, ratings)))
-    silent = (run.predictions.loc[run.predictions["condition"] == "clean", "status"] != "ok").mean()
+    silent = (
+        run.predictions.loc[run.predictions["condition"] == "clean", "status"].isin(FAILURES[:3])
+    ).mean()
     lines = [
         run.summary()[0],
         f"Scored on the {main_measure(run)[1]} label. ± is the SD over seeds. {silent:.0%} of clean replies had no verdict.",
     ]
+    lines += [f"{run.info['statuses']['error']:,} rows are left out, since a request failed."] * (
+        not run.complete
+    )
     title = f"{run.name} on {run.task}"
     return Scorecard(title if run.complete else f"{title} (INCOMPLETE)", lines, table)

@@ -90,12 +90,13 @@ _METRICS: dict[str, Metric] = {
     ),
 }
 
-# %% ../../nbs/lib/benchmarks/verite.ipynb #705c3dc6
+# %% ../../nbs/lib/benchmarks/verite.ipynb #fc746b9f
 VERITE = Benchmark(
     "verite",
     load_verite,
     noun="pair",
     label_sets={"label": _LABELS},
+    negated={"true": "miscaptioned"},
     hidden=("id", "meta"),
     headline="accuracy",
     metrics=_METRICS,

@@ -27,7 +27,7 @@ from ..data.values import DateReader, read_label, read_list
 from ..methods.benchmark import Benchmark
 from ..methods.tasks import Task
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #41c51562
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #d07ea907
 ARTICLE_LABELS = ("likely", "unlikely")
 _LONG_FORMS = {f"{label} disinformation": label for label in ARTICLE_LABELS}
 _COLUMNS = {
@@ -46,6 +46,9 @@ _COLUMNS = {
     "source_url": [],
     "canonical_link": ["url"],
     "event_id": [],
+    "rationale": [],
+    "text_rationale": [],
+    "multimodal_rationale": [],
 }
 
 # %% ../../nbs/lib/benchmarks/vldbench.ipynb #1c7ae8cd
@@ -66,11 +69,15 @@ def _tables(path: Path, notes: Notes) -> list[Path]:
             notes.add(f"Read the {best} data and passed over other tables", file.name)
     return chosen
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #c002d324
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #dee6f32d
 def _image_name(row: Row) -> list[str]:
     """The file that the row names, if it names one."""
     cell = row.cells.get("image")
     return [as_text(cell)] if isinstance(cell, str) and 0 < len(cell.strip()) < 1000 else []
+
+
+def _rationales(row: Row) -> dict[str, str]:
+    return {name: row.text(name) for name in _COLUMNS if name.endswith("rationale") and row.text(name)}
 
 
 def _article(row: Row, dates: DateReader, folder: ImageFolder, labels: Mapping[str, str] | None) -> Item:
@@ -83,6 +90,7 @@ def _article(row: Row, dates: DateReader, folder: ImageFolder, labels: Mapping[s
     meta: dict[str, Any] = {
         name: row.text(name) for name in ("image_description", "source_url", "canonical_link")
     }
+    meta |= _rationales(row)
     scores = read_list(row.cells.get("news_categories_confidence_scores"))
     meta["confidence"] = [float(score) for score in scores if re.fullmatch(r"\d*\.\d+|\d+\.?", score)]
     return Item(
@@ -98,7 +106,7 @@ def _article(row: Row, dates: DateReader, folder: ImageFolder, labels: Mapping[s
         meta=meta,
     )
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #c761929d
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #5c5e19da
 def load_vldbench(
     source: Source,
     images: PathLike | None = None,
@@ -137,6 +145,10 @@ def load_vldbench(
             "Name your label column with columns={'text_label': ...} or --column text_label=NAME."
         )
     card = release_card(tables[0].parent) if tables else {}
+    if card and (reasons := tables[0].with_name("rationales.csv")).is_file():  # as our builds write it
+        for row in read_rows(reasons, _COLUMNS, ["unique_id"], notes):
+            if found := items.get(row.text("unique_id")):
+                items[found.id] = replace(found, meta={**found.meta, **_rationales(row)})
     name = card.get("name") or ("frame" if path is None else Path(str(source)).absolute().stem)
     labelled_by = card.get("labelled_by", "as given in the data")
     return Dataset("vldbench", tuple(items.values()), name, labelled_by, notes.report())
@@ -175,7 +187,7 @@ purpose to persuade its readers. A strong tone alone is not enough. Look for the
 12. Framing that shuts out other explanations
 """
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #a91eb312
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #9c6cf59f
 _IMAGE_CHECKS = """\
 Check the attached image too: whether it looks altered, is out of context or at odds with the text, is cropped or \
 composed to mislead, or uses shocking or symbolic content in place of evidence.
@@ -187,6 +199,13 @@ Text: {article}
 Is this disinformation? Start with [[Likely]] or [[Unlikely]], then give your reason in one or two sentences."""
 VLDBENCH_TEXT_TEMPLATE = _RUBRIC + _ARTICLE
 VLDBENCH_MULTIMODAL_TEMPLATE = _RUBRIC + _IMAGE_CHECKS + _ARTICLE
+
+# Version 2 has the paper's rule: one technique is enough.
+_ANY_TECHNIQUE = """\
+Check the news item below for disinformation: content that is misleading or slanted on purpose. It is Likely \
+disinformation if it uses even one of these techniques, and Unlikely only if it uses none:
+""" + _RUBRIC.partition("techniques:\n")[2]
+_ANY_IN_IMAGE = _IMAGE_CHECKS + "Any one of these in the image also makes it Likely.\n"
 
 # %% ../../nbs/lib/benchmarks/vldbench.ipynb #a9497ced
 _TEXT = Task(
@@ -209,7 +228,7 @@ _MULTIMODAL = replace(
     uses_image=True,
 )
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #fac2fa41
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #4681b912
 VLDBENCH = Benchmark(
     "vldbench",
     load_vldbench,
@@ -218,7 +237,14 @@ VLDBENCH = Benchmark(
     gold_names={"text": "Text label", "multimodal": "Multimodal label"},
     hidden=("meta",),
     layout="article",
-    tasks=[_TEXT, _MULTIMODAL],
+    tasks=[
+        _TEXT,
+        _MULTIMODAL,
+        replace(_TEXT, name="vldbench-text-v2", template=_ANY_TECHNIQUE + _ARTICLE),
+        replace(
+            _MULTIMODAL, name="vldbench-multimodal-v2", template=_ANY_TECHNIQUE + _ANY_IN_IMAGE + _ARTICLE
+        ),
+    ],
     demo=demo_vldbench,
     probes=("outlet-only",),
     title="VLDBench",

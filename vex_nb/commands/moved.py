@@ -13,7 +13,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-# %% ../../nbs/lib/commands/moved.ipynb #3546bfbe
+# %% ../../nbs/lib/commands/moved.ipynb #9d9e5e69
 MOVED = {
     "browser": "reporting.browser reporting.cards",
     "cli": "commands.cli",
@@ -54,7 +54,9 @@ MOVED = {
     "journal": "base.journal",
     "judging": "judging.judges",
     "metrics.agreement": "reviewing.agreement",
-    "metrics.comparisons": "reporting.comparisons metrics.paired",
+    "metrics.bootstrap": "metrics.intervals",
+    "metrics.comparisons": "reporting.comparisons metrics.paired metrics.intervals",
+    "metrics.paired": "metrics.intervals",
     "metrics.risk": "benchmarks.risk",
     "metrics.robustness": "reporting.robustness",
     "metrics.scores": "metrics.predictions",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LiveFactBuild']
 
-# %% ../../nbs/lib/construction/livefact.ipynb #fdd7ac63
+# %% ../../nbs/lib/construction/livefact.ipynb #23b16e98
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,11 +19,12 @@ from ..base.options import option
 from ..benchmarks.livefact import save_livefact
 from .build import Build
 from .checks import check_release, write_card
-from .events import SAME_STORY, Event, find_events, find_evidence
+from .events import Event, find_events, find_evidence
 from .search import Search, saved, service
-from .writing import propose_labels, write_claims, write_contexts
+from .writing import CLAIM_VERSIONS, propose_labels, write_claims, write_contexts
 from ..data.formats import Source
 from ..generation.api.serving import keeping_server
+from ..generation.local.embedding import EMBEDDER
 from ..generation.specs import ModelLike
 from ..perturbation.conditions import EntityShift
 from ..perturbation.entities import DEFAULT_SHIFTER
@@ -42,12 +43,13 @@ def _in_order(result: Reviewed) -> Reviewed:
     data = replace(result.data, items=tuple(sorted(items, key=lambda item: item.id)))
     return Reviewed(data, result.labels.sort_values("item_id", kind="stable"), result.dropped)
 
-# %% ../../nbs/lib/construction/livefact.ipynb #16269d41
+# %% ../../nbs/lib/construction/livefact.ipynb #5a0c1b69
 @dataclass(repr=False, eq=False, kw_only=True)
 class LiveFactBuild(Build):
     """`search` is `google`, `gdelt`, saved headlines, or a function `(query, first_day, last_day)`.
 
-    `shifter=None` skips entity shift.
+    `shifter=None` skips entity shift, and `embedder=None` merges headlines by their words.
+    `claims` is the version of the prompts that write claims.
     """
 
     kind = "livefact"
@@ -57,22 +59,30 @@ class LiveFactBuild(Build):
     search_url: str | None = option(None, "another address for that service", "--search-url URL")
     per_label: int = 2
     min_evidence: int = 2
-    same_story: float = SAME_STORY
+    same_story: float | None = None
+    embedder: str | None = EMBEDDER
+    claims: int = 1
     shifter: ModelLike | None = option(
         DEFAULT_SHIFTER, "for entity shift, as in a run; none skips it", "--shifter SPEC"
     )
 
     def __post_init__(self) -> None:
-        if min(self.per_label, self.min_evidence) < 1 or not 0 < self.same_story <= 1:
+        if min(self.per_label, self.min_evidence) < 1 or not (
+            self.same_story is None or 0 < self.same_story <= 1
+        ):
             raise VexError(
                 "per_label and min_evidence must be 1 or more, and same_story above 0 and at most 1."
             )
+        if self.claims not in CLAIM_VERSIONS:
+            raise VexError(f"claims is the version of the prompts: {' or '.join(map(str, CLAIM_VERSIONS))}.")
         self._shift = None if self.shifter is None else EntityShift(self.shifter, self.cache)
         super().__post_init__()
 
     def events(self) -> list[Event]:
         """The distinct storylines among the headlines."""
-        return find_events(self.shop, self.shop.news(self.news, **self.reading), self.limit, self.same_story)
+        return find_events(
+            self.shop, self.shop.news(self.news, **self.reading), self.limit, self.same_story, self.embedder
+        )
 
     def evidence(self) -> list[Event]:
         """The events with their evidence."""
@@ -92,7 +102,9 @@ class LiveFactBuild(Build):
         events = self.evidence()
         contexts = write_contexts(self.shop, events, self.writing)
         self.reviews.refresh()
-        claims = write_claims(self.shop, events, contexts, self.per_label, self.writing, self._rejected)
+        claims = write_claims(
+            self.shop, events, contexts, self.per_label, self.writing, self._rejected, self.claims
+        )
         return self._offer(propose_labels(self.shop, claims, self.writing))
 
     @keeping_server()

@@ -143,7 +143,17 @@ def annotate(shop: Workshop, articles: Sequence[Item], like: Request) -> list[It
     shop.finish("labels", len(kept))
     return kept
 
-# %% ../../nbs/lib/construction/vldbench.ipynb #1d667394
+# %% ../../nbs/lib/construction/vldbench.ipynb #d7cb6ca2
+def _reason(item: Item, gold: str) -> str:
+    """The model's first rationale for the label that stands, without its verdict."""
+    replies = (
+        reply
+        for asked, label, reply, _ in item.meta["votes"]
+        if (asked, label) == (f"{gold}_label", item.labels[gold])
+    )
+    return re.sub(rf"(?i)^\W*{item.labels[gold]}\b[\]*.:,\s-]*", "", next(replies, ""))
+
+
 def _row(item: Item) -> dict[str, object]:
     return {
         "unique_id": item.id,
@@ -157,7 +167,8 @@ def _row(item: Item) -> dict[str, object]:
         "canonical_link": item.meta["canonical_link"],
         "new_categories": list(item.categories),
         "news_categories_confidence_scores": item.meta["confidence"],
-    } | {f"{gold}_label": label.title() for gold, label in item.labels.items()}
+        **{f"{gold}_label": label.title() for gold, label in item.labels.items()},
+    }
 
 # %% ../../nbs/lib/construction/vldbench.ipynb #2ac6c378
 def _copy_images(data: Dataset, images: Path) -> None:
@@ -175,7 +186,7 @@ publisher. The texts and images belong to their publishers. Emails, phone number
 pattern, which can miss some. Unsafe content is removed only where a reviewer flagged it. Categories are the model's, and \
 were not reviewed. `votes.csv` holds the model's three assessments of each label, with its rationales."""
 
-# %% ../../nbs/lib/construction/vldbench.ipynb #5792c0e4
+# %% ../../nbs/lib/construction/vldbench.ipynb #352e8f8f
 @dataclass(repr=False, eq=False, kw_only=True)
 class VLDBenchBuild(Build):
     """The model must see images. `resolve` turns a feed's link into the article's address."""
@@ -212,6 +223,10 @@ class VLDBenchBuild(Build):
         votes = [(item.id, *vote) for item in data for vote in item.meta["votes"]]
         names = ["item_id", "question", "label", "reply", "model"]
         write_csv(self.release / "votes.csv", pd.DataFrame(votes, columns=names))
+        reasons = (
+            {"unique_id": i.id} | {f"{gold}_rationale": _reason(i, gold) for gold in i.labels} for i in data
+        )
+        write_csv(self.release / "rationales.csv", pd.DataFrame(reasons))
         card |= {"name": data.name, "labelled_by": data.labelled_by}
         facts = write_card(self.release, self.shop, result, _ABOUT)
         write_json(self.release / "release.json", card | facts)

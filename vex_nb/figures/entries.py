@@ -5,17 +5,33 @@
 # %% auto #0
 __all__ = ['Entries', 'entries_of', 'clean_score', 'no_verdict']
 
-# %% ../../nbs/lib/figures/entries.ipynb #812c441a
+# %% ../../nbs/lib/figures/entries.ipynb #cb5632c7
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from ..data.evidence import OFFSETS
 from ..metrics.predictions import FAILURES
+from ..reporting.style import signed
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/entries.ipynb #0db481a8
+# %% ../../nbs/lib/figures/entries.ipynb #82ffd802
 Entries = Iterator[dict[str, Any]]
+
+
+def _other_average(run: Run, value: float) -> dict[str, str]:
+    """Marks an average that is not the paper's."""
+    scores = run.scores().query("condition == 'clean' and metric == 'accuracy'")
+    offsets = sorted(set(scores["offset"].dropna()))
+    if run.info["data"]["kind"] != "livefact" or (
+        len(scores[scores["offset"].isin(OFFSETS)]) == 6 and len(offsets) == 3
+    ):
+        return {}
+    if len(scores[scores["offset"].isin(OFFSETS)]) == 6:
+        return {"printed": f"{value:.2f} (of the 12 at -3, 0, +3)"}
+    averaged = f"{2 * len(scores)} at {', '.join(map(signed, offsets))}"
+    return {"printed": f"{value:.2f} (of {averaged})", "averaged": averaged}
 
 
 def entries_of(run: Run, row: str | None = None, /, **quantities: Any) -> Entries:
@@ -27,9 +43,14 @@ def entries_of(run: Run, row: str | None = None, /, **quantities: Any) -> Entrie
         elif isinstance(given, int):
             yield cell | {"printed": f"{given:,}", "value": given}
         elif isinstance(given, pd.Series | dict):
-            yield cell | {
+            numbers = {
                 name: 100 * given[name] for name in ("value", "sd", "ci_low", "ci_high") if name in given
             }
+            yield (
+                cell
+                | numbers
+                | (_other_average(run, numbers["value"]) if given.get("metric") == "average" else {})
+            )
         else:
             yield cell | {"value": given}
 

@@ -5,36 +5,39 @@
 # %% auto #0
 __all__ = ['ranking', 'headlines', 'reliability', 'selective', 'probes', 'add_statistics']
 
-# %% ../../nbs/lib/figures/statistics.ipynb #8f070ca7
+# %% ../../nbs/lib/figures/statistics.ipynb #9a28c94e
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from ..base.kinds import TABLE, gold_title
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .gallery import Draw, Gallery
 from .plots import curves, dots
 from ..metrics.calibration import calibration, coverage
+from ..metrics.predictions import fair_gold, label_sets_of
 from ..metrics.scores import bounds
 from ..metrics.shortcuts import shortcuts
-from ..reporting.comparisons import compare, headline_measure, leaderboard
+from ..reporting.comparisons import compare, headline_measure, leaderboard, rankable
 from ..reporting.study import Study
 from ..reporting.tables import plain_table
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/statistics.ipynb #11842ae6
+# %% ../../nbs/lib/figures/statistics.ipynb #da5f6934
 def ranking(study: Study, kind: str) -> Entries:
     """The leaderboard of each data set."""
     for runs in study.sections(kind).values():
-        named = {run.name: run for run in runs}
-        for _, row in leaderboard(runs).iterrows():
+        named = {run.name: run for run in rankable(runs)}
+        for _, row in leaderboard(list(named.values())).iterrows() if named else ():
             run, ties = named[row["model"]], row["tied_with"] or "none"
             rank, score = int(row["rank"]), {row["metric"]: row}
             entries = entries_of(
                 run, rank=rank, **score, interval=bounds(row), no_verdict=no_verdict(run), tied_with=ties
             )
             label = f", {row['gold']} label" * (isinstance(row["gold"], str) and row["gold"] != "label")
+            label = f", without {row['failed']:,} rows whose request failed" * bool(row["failed"]) + label
             yield from (entry | {"section": entry["section"] + label} for entry in entries)
 
 
@@ -42,11 +45,11 @@ def headlines(study: Study, kind: str) -> Entries:
     """The leaderboard's scores alone, for a plot."""
     return (entry for entry in ranking(study, kind) if "ci_low" in entry)
 
-# %% ../../nbs/lib/figures/statistics.ipynb #10c73434
-def _with_probabilities(study: Study, kind: str) -> list[tuple[Run, str | None, str]]:
+# %% ../../nbs/lib/figures/statistics.ipynb #1d8399d8
+def _with_probabilities(study: Study, kind: str) -> list[tuple[Run, str, str]]:
     runs = study.of(kind, lambda run: run.predictions.columns.str.startswith("p_").any())
     several = len({run.info["section"] for run in runs}) > 1
-    golds = [headline_measure([run])[1] for run in runs]
+    golds = [fair_gold(run.predictions) for run in runs]
     return [
         (run, gold, run.name + f" [{run.info['section']}]" * several)
         for run, gold in zip(runs, golds, strict=True)
@@ -57,15 +60,17 @@ def reliability(study: Study, kind: str) -> Entries:
     """Accuracy by confidence."""
     for run, gold, name in _with_probabilities(study, kind):
         table = calibration(run.predictions, gold)
-        row = f"{name}\nECE {table['ece'][0]:.2f}, Brier {table['brier'][0]:.2f}"
+        row = f"{name}\n{f'{gold_title(gold)}: ' * (gold != 'label')}ECE {table['ece'][0]:.2f}, Brier {table['brier'][0]:.2f}"
         yield from table.assign(row=row, section=run.info["section"]).to_dict("records")
 
-# %% ../../nbs/lib/figures/statistics.ipynb #41cb1816
+# %% ../../nbs/lib/figures/statistics.ipynb #48ca7f29
 def selective(study: Study, kind: str) -> Entries:
     """Accuracy by coverage."""
     for run, gold, name in _with_probabilities(study, kind):
         yield from (
-            coverage(run.predictions, gold).assign(row=name, section=run.info["section"]).to_dict("records")
+            coverage(run.predictions, gold)
+            .assign(row=name + f" ({gold})" * (gold != "label"), section=run.info["section"])
+            .to_dict("records")
         )
 
 # %% ../../nbs/lib/figures/statistics.ipynb #a066c585
@@ -81,7 +86,18 @@ def _without_input(run: Run, metric: str, gold: str | None) -> Entries:
         for _, c in changes[changes["condition"] == name].iterrows():
             yield from entries_of(run, row, paired_change=f"{100 * c['difference']:+.1f} ({bounds(c)})")
 
-# %% ../../nbs/lib/figures/statistics.ipynb #c0d8ac19
+# %% ../../nbs/lib/figures/statistics.ipynb #79abdbf5
+def _apart(one: Run, other: Run) -> bool:
+    """Whether two runs' data are alike in form and share no event, as two months do."""
+    a, b = one.predictions, other.predictions
+    alike = label_sets_of(a) == label_sets_of(b) and set(a["offset"].dropna()) == set(b["offset"].dropna())
+    return (
+        alike
+        and one.info["data"]["kind"] == other.info["data"]["kind"] != TABLE
+        and not a["event_id"].isin(b["event_id"]).any()
+    )
+
+
 def probes(study: Study, kind: str) -> Entries:
     """Each model with and without part of its input, and classifiers that cannot reason."""
     names = {"tf-idf": "TF-IDF on the text alone", "outlet": "Classifier on the outlet alone"}
@@ -95,6 +111,15 @@ def probes(study: Study, kind: str) -> Entries:
                     yield from entries_of(
                         first, names[row["condition"]], **{metric: row}, interval=bounds(row)
                     )
+        for other, *_ in [each for each in study.sections(kind).values() if _apart(each[0], first)][:1]:
+            for _, row in (
+                shortcuts(first.data, train=other.data)
+                .query("metric == @metric and condition == 'tf-idf'")
+                .iterrows()
+            ):
+                if gold in (None, row["gold"]) and pd.isna(row["offset"]):
+                    name = f"TF-IDF, trained on {other.info['section']}"
+                    yield from entries_of(first, name, **{metric: row}, interval=bounds(row))
         constants = clean_score(first, metric, gold).filter(like="always_").astype(float)
         best = f"Best constant ({constants.idxmax().replace('_', '-')})"
         yield from entries_of(first, best, **{metric: 100 * constants.max()})

@@ -7,7 +7,7 @@ __all__ = ['drops', 'drop_pairs', 'severity', 'confidence_shift', 'strengths', '
            'contamination_resources', 'ssa_factors', 'original_and_shifted', 'zero_shot_and_tuned',
            'tuned_under_attack', 'out_of_domain', 'human_ratings']
 
-# %% ../../nbs/lib/figures/stress.ipynb #c660ad3d
+# %% ../../nbs/lib/figures/stress.ipynb #c96b4628
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -18,47 +18,66 @@ from ..benchmarks.risk import load_ratings
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .livefact import twelve
 from ..metrics.scores import bounds
+from ..perturbation.captions import TRUE_CAPTION
 from ..perturbation.transforms import GROUPS
 from ..reporting.robustness import main_measure, robustness, ssa
 from ..reporting.study import Study
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/stress.ipynb #9222339c
+# %% ../../nbs/lib/figures/stress.ipynb #25d7a1e6
 def _perturbed(study: Study, kind: str = "vldbench") -> list[Run]:
     names = {name for group in GROUPS.values() for name in group}
     return study.of(kind, lambda run: any(name.partition("@")[0] in names for name in run.info["conditions"]))
 
 
+def _failed(rows: int) -> dict[str, Any]:
+    return {"failed_rows_left_out": int(rows)} if rows else {}
+
+
 def drops(study: Study) -> Entries:
     """Table 10, with paired intervals."""
     for run in _perturbed(study):
-        if len(groups := robustness(run).query("is_group").set_index("condition")):
-            yield from entries_of(run, macro_f1=100 * groups["clean"].iloc[0])
+        if len(groups := robustness(run, entailment=False).query("is_group").set_index("condition")):
+            yield from entries_of(run, macro_f1=100 * clean_score(run, "macro_f1")["value"])
             for name in GROUPS:
                 if name in groups.index:
                     drop, low, high = -100 * groups.loc[name, ["drop", "ci_high", "ci_low"]].astype(float) + 0
+                    only = groups.loc[name, "only"]
                     yield from (
-                        c | {"printed": f"{drop:+.1f} ({low:+.1f} to {high:+.1f})"}
+                        c
+                        | {
+                            "printed": f"{drop:+.1f} ({low:+.1f} to {high:+.1f})"
+                            + f", {only} only" * bool(only),
+                            "only": only,
+                        }
                         for c in entries_of(run, **{name: drop})
                     )
                 else:
                     yield from entries_of(
                         run, **{name: "not run" if run.info["task"]["uses_image"] else "n/a"}
                     )
-            yield from entries_of(run, average_drop=100 * groups["drop"].mean(), no_verdict=no_verdict(run))
+            mean, whole = (
+                100 * groups["drop"].mean(),
+                len(groups) == (4 if run.info["task"]["uses_image"] else 1),
+            )
+            marked = {} if whole and not groups["only"].any() else {"printed": f"{mean:.2f}, of those run"}
+            yield from (entry | marked for entry in entries_of(run, average_drop=mean))
+            yield from entries_of(run, no_verdict=no_verdict(run), **_failed(groups["failed"].sum()))
 
-# %% ../../nbs/lib/figures/stress.ipynb #edfda6e6
+# %% ../../nbs/lib/figures/stress.ipynb #3ba6f65a
 def drop_pairs(study: Study) -> Entries:
-    """Figure A.3: the runs that have both C-M and B-P."""
-    entries = [entry for entry in drops(study) if entry["quantity"] in ("C-M", "B-P") and "value" in entry]
+    """Figure A.3: the runs that have the whole of C-M and B-P."""
+    entries = [
+        entry for entry in drops(study) if entry["quantity"] in ("C-M", "B-P") and entry.get("only") == ""
+    ]
     rows = [(entry["section"], entry["row"]) for entry in entries]
     return (entry for entry, row in zip(entries, rows, strict=True) if rows.count(row) == 2)
 
-# %% ../../nbs/lib/figures/stress.ipynb #9e4edc3f
+# %% ../../nbs/lib/figures/stress.ipynb #d4b947d8
 def severity(study: Study, kind: str = "vldbench") -> Entries:
     """Table A.4 for each model, with how much each perturbation really changed."""
     for run in _perturbed(study, kind):
-        for _, row in robustness(run, "accuracy").query("not is_group").iterrows():
+        for _, row in robustness(run, "accuracy", False).query("not is_group").iterrows():
             changed = {
                 f"{what} changed (%)": 100 * row.get(f"{what}_changed", np.nan)
                 for what in ("items", "words", "pixels")
@@ -69,16 +88,18 @@ def severity(study: Study, kind: str = "vldbench") -> Entries:
                 **{f"{row['metric']}_drop": 100 * row["drop"]},
                 interval=bounds(row),
                 **changed,
+                **_failed(row["failed"]),
             )
             yield from (entry | {"section": f"{run.name}, {entry['section']}"} for entry in entries)
 
-# %% ../../nbs/lib/figures/stress.ipynb #00d561a3
+# %% ../../nbs/lib/figures/stress.ipynb #88cd3f6f
 def confidence_shift(study: Study) -> Entries:
     """Table A.5: the mean probability of the clean verdict, before and after a swap of image or caption."""
     for run in study.of("vldbench", lambda run: "p_likely" in run.predictions):
         p = run.predictions.pivot(index=["item_id", "seed"], columns="condition", values="p_likely")
-        sure = p.where(p["clean"] >= 0.5, 1 - p, axis=0).mean() * 100
-        for name in [name for name in sure.index if name.partition("@")[0] in GROUPS["C-M"]]:
+        for name in [name for name in p if name.partition("@")[0] in (*GROUPS["C-M"], TRUE_CAPTION)]:
+            both = p[["clean", name]].dropna()
+            sure = both.where(both["clean"] >= 0.5, 1 - both, axis=0).mean() * 100
             yield from entries_of(
                 run,
                 f"{run.name}, {name}",
@@ -87,7 +108,7 @@ def confidence_shift(study: Study) -> Entries:
                 change=sure[name] - sure["clean"],
             )
 
-# %% ../../nbs/lib/figures/stress.ipynb #60222dfd
+# %% ../../nbs/lib/figures/stress.ipynb #eabe4b5c
 def strengths(study: Study, kind: str = "vldbench") -> Entries:
     """The score at each strength of each perturbation that was run at chosen strengths. Clean is strength 0."""
     for run in _perturbed(study, kind):
@@ -97,13 +118,15 @@ def strengths(study: Study, kind: str = "vldbench") -> Entries:
             if setting.replace(".", "").isdigit():
                 levels[name] |= {0.0: "clean", float(setting): condition}
         for name, conditions in levels.items():
+            if name == "negation" and run.info["changes"].get(conditions[max(conditions)], {}).get("labels"):
+                continue  # each strength is scored on other claims
             for strength, condition in sorted(conditions.items()):
                 yield from (
                     c | {"strength": strength}
                     for c in entries_of(run, **{name: clean_score(run, metric, gold, condition)})
                 )
 
-# %% ../../nbs/lib/figures/stress.ipynb #933f970e
+# %% ../../nbs/lib/figures/stress.ipynb #93d692e9
 def _trained(study: Study, kind: str, purpose: str) -> Iterator[tuple[Run, dict[str, Any]]]:
     for run in study.of(kind):
         if (training := run.info["model"].get("training")) and training["purpose"] == purpose:
@@ -115,7 +138,10 @@ def contamination_settings(study: Study) -> Entries:
     for run, training in _trained(study, "livefact", "contamination"):
         names = ("rank", "dropout", "learning_rate", "batch_size", "epochs")
         yield from entries_of(
-            run, **{name: str(training["settings"][name]) for name in names}, steps=training["best_step"]
+            run,
+            **{name: str(training["settings"][name]) for name in names},
+            steps=training["best_step"],
+            rest_of_the_mix=training.get("filler", "not recorded"),
         )
 
 
@@ -124,7 +150,7 @@ def contamination_resources(study: Study) -> Entries:
     for run, training in _trained(study, "livefact", "contamination"):
         yield from entries_of(run, tokens=training["tokens"] / 1e6, hours=training["seconds"] / 3600)
 
-# %% ../../nbs/lib/figures/stress.ipynb #b4c828ed
+# %% ../../nbs/lib/figures/stress.ipynb #0b16b64c
 def _shifted(study: Study) -> list[Run]:
     return study.of("livefact", lambda run: "entity-shift" in run.info["conditions"])
 
@@ -132,11 +158,12 @@ def _shifted(study: Study) -> list[Run]:
 def ssa_factors(study: Study) -> Entries:
     """LiveFact's Table 9."""
     for run in _shifted(study):
-        for name, row in ssa(run).iterrows():
+        for name, row in (table := ssa(run)).iterrows():
             shown = f"{row['value']:.2f}" + f" ({row['ci_low']:.2f} to {row['ci_high']:.2f})" * (
                 not np.isnan(row["ci_low"])
             )
             yield from (entry | {"printed": shown} for entry in entries_of(run, **{name: row["value"]}))
+        yield from entries_of(run, **_failed(table.attrs["failed"]))
 
 
 def original_and_shifted(study: Study) -> Entries:
@@ -163,7 +190,7 @@ def zero_shot_and_tuned(study: Study) -> Entries:
                 }
                 yield from entries_of(run, **scores)
 
-# %% ../../nbs/lib/figures/stress.ipynb #ed4eb290
+# %% ../../nbs/lib/figures/stress.ipynb #51772f87
 def tuned_under_attack(study: Study) -> Entries:
     """Table 11."""
     for run in _perturbed(study):
@@ -171,13 +198,14 @@ def tuned_under_attack(study: Study) -> Entries:
             yield from entries_of(
                 run, f"{run.name} (Original)", accuracy=clean_score(run, "accuracy")["value"] * 100
             )
-            for _, row in robustness(run, "accuracy").query("is_group").iterrows():
+            for _, row in robustness(run, "accuracy", False).query("is_group").iterrows():
+                name = row["condition"] + f", {row['only']} only" * bool(row["only"])
                 numbers = {
                     "accuracy": 100 * row["perturbed"],
                     "accuracy_drop": 100 * row["drop"],
                     "interval": bounds(row),
                 }
-                yield from entries_of(run, f"{run.name} ({row['condition']})", **numbers)
+                yield from entries_of(run, f"{run.name} ({name})", **numbers)
 
 # %% ../../nbs/lib/figures/stress.ipynb #fe8e5262
 def out_of_domain(study: Study) -> Entries:
@@ -207,7 +235,7 @@ def out_of_domain(study: Study) -> Entries:
                 no_verdict=no_verdict(run),
             )
 
-# %% ../../nbs/lib/figures/stress.ipynb #12c7342a
+# %% ../../nbs/lib/figures/stress.ipynb #a9046a01
 def human_ratings(study: Study) -> Entries:
     """Table 14, from the ratings in each run's folder."""
     for run in study.of("vldbench"):
@@ -215,6 +243,7 @@ def human_ratings(study: Study) -> Entries:
             rows = run.predictions[run.predictions["item_id"].isin(ratings["item_id"])].query(
                 "condition == 'clean'"
             )
+            rows = rows[rows["status"] != "error"]
             right = 100 * (rows["prediction"] == rows[f"gold_{main_measure(run)[1]}"]).mean()
             scales = {
                 name: {"value": ratings[name].mean() / 100, "sd": ratings[name].std() / 100}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CRITERIA', 'JUDGE_PROMPT', 'JUDGEMENT_FORMAT', 'read_scores', 'Judgement', 'load_judgement', 'judge']
 
-# %% ../../nbs/lib/judging/judges.ipynb #442596cf
+# %% ../../nbs/lib/judging/judges.ipynb #e2c24335
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,8 @@ from ..generation.model import Model, Reply, Request
 from ..generation.specs import ModelLike, get_model
 from ..generation.thinking import visible
 from ..methods.templates import fields_of
-from ..metrics.bootstrap import Resampler, interval
+from ..metrics.bootstrap import Resampler
+from ..metrics.intervals import Scale, interval
 from ..reviewing.agreement import agreement
 from ..reviewing.cards import rationales
 from ..reviewing.store import Reviews, open_reviews
@@ -87,13 +88,16 @@ def _table(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
     names = ["key", "model", "item_id", "event_id", "offset", "judge", "turn", *CRITERIA, "status", "reply"]
     return pd.DataFrame(rows, columns=names).astype(dict.fromkeys(CRITERIA, float) | {"offset": "Int64"})
 
-# %% ../../nbs/lib/judging/judges.ipynb #03df1ee9
+# %% ../../nbs/lib/judging/judges.ipynb #526a488f
 def _means(scores: pd.DataFrame) -> dict[str, Mapping[str, float]]:
     if scores.empty:
         return {name: {} for name in CRITERIA}
     resampler = Resampler(scores["event_id"])
     draws = {name: resampler.mean(scores["event_id"], scores[name]) for name in CRITERIA}
-    return {name: interval(values, len(resampler.events)) for name, values in draws.items()}
+    return {
+        name: interval(values, Scale(len(resampler.events), len(scores), 1, 5))
+        for name, values in draws.items()
+    }
 
 # %% ../../nbs/lib/judging/judges.ipynb #42a8eca6
 def _closeness(both: pd.DataFrame) -> dict[str, float]:

@@ -5,16 +5,25 @@
 # %% auto #0
 __all__ = ['calibration', 'coverage']
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #8186ae2a
+# %% ../../nbs/lib/metrics/calibration.ipynb #f86bea6c
 import numpy as np
 import pandas as pd
 
-from ..base.errors import VexError, unknown
+from ..base.errors import VexError, log, unknown
+from ..base.kinds import kind_with
 from .predictions import fair_gold, label_sets_of
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #f802767f
+# %% ../../nbs/lib/metrics/calibration.ipynb #2f8f27a7
 def _confidence(predictions: pd.DataFrame, gold: str | None) -> pd.DataFrame:
-    gold, sets = gold or fair_gold(predictions), label_sets_of(predictions)
+    given, gold, sets = gold, gold or fair_gold(predictions), label_sets_of(predictions)
+    if (
+        not given
+        and len(sets) > 1
+        and gold not in (predictions.attrs.get("gold"), kind_with(gold).timed_gold)
+    ):
+        log.warning(
+            f"These predictions do not say which gold is their run's, so {gold} is used. Give gold= for another."
+        )
     if gold not in sets:
         raise unknown("gold", gold, sets)
     columns = [f"p_{label}" for label in sets[gold]]
@@ -34,18 +43,20 @@ def _confidence(predictions: pd.DataFrame, gold: str | None) -> pd.DataFrame:
         {"confidence": rows[columns].max(axis=1), "accuracy": right.astype(float), "brier": brier}
     )
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #44881555
+# %% ../../nbs/lib/metrics/calibration.ipynb #be7df850
 def calibration(predictions: pd.DataFrame, gold: str | None = None, bins: int = 10) -> pd.DataFrame:
     """Confidence against accuracy by bin, with the overall `ece` and `brier` score. By default, on the `fair_gold`."""
     rows = _confidence(predictions, gold)
     groups = rows.groupby(np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], rows["confidence"]))
     table = groups[["confidence", "accuracy"]].mean().assign(n=groups.size()).reset_index(drop=True)
     ece = np.average((table["confidence"] - table["accuracy"]).abs(), weights=table["n"])
-    return table.assign(ece=ece, brier=rows["brier"].mean())
+    return table.assign(ece=ece, brier=rows["brier"].mean(), gold=gold or fair_gold(predictions))
 
-# %% ../../nbs/lib/metrics/calibration.ipynb #023dbb27
+# %% ../../nbs/lib/metrics/calibration.ipynb #d0971f7a
 def coverage(predictions: pd.DataFrame, gold: str | None = None) -> pd.DataFrame:
     """Accuracy when only answers of at least each `confidence` are kept, and the share (`coverage`) that those are."""
     groups = _confidence(predictions, gold).groupby("confidence")["accuracy"]
     right, kept = groups.sum()[::-1].cumsum(), groups.size()[::-1].cumsum()
-    return pd.DataFrame({"coverage": kept / kept.iloc[-1], "accuracy": right / kept}).reset_index()
+    return pd.DataFrame(
+        {"coverage": kept / kept.iloc[-1], "accuracy": right / kept, "gold": gold or fair_gold(predictions)}
+    ).reset_index()

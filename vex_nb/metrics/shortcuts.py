@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['cross_validated', 'shortcuts']
 
-# %% ../../nbs/lib/metrics/shortcuts.ipynb #c2093e40
-from collections.abc import Callable
+# %% ../../nbs/lib/metrics/shortcuts.ipynb #99469b33
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ import pandas as pd
 
 from ..base.errors import VexError
 from ..base.items import Dataset, Item
+from ..base.kinds import kind_of
 from ..generation.baselines import fit_tfidf
 from ..methods.benchmark import with_label_sets
 from ..methods.tasks import Task
-from .scores import score
+from .scores import Metrics, score
 
 # %% ../../nbs/lib/metrics/shortcuts.ipynb #21aa8bba
 def cross_validated(
@@ -35,35 +36,68 @@ def cross_validated(
         said[test] = fit_tfidf(list(x[train]), list(y[train])).predict(x[test])
     return list(said)
 
-# %% ../../nbs/lib/metrics/shortcuts.ipynb #cbfac4ee
+# %% ../../nbs/lib/metrics/shortcuts.ipynb #9d54018f
 _VIEWS: dict[str, Callable[[Item], str]] = {
     "tf-idf": lambda item: f"{item.headline} {item.text}",
     "outlet": lambda item: "_".join(item.outlet.split()),
 }
 
 
-def shortcuts(data: Dataset, folds: int = 5, seed: int = 0) -> pd.DataFrame:
+def _taught(items: Sequence[Item], golds: Sequence[str], read: Callable[[Item], str]) -> list[list[str]]:
+    """The texts, labels and events of a lesson for each item and gold."""
+    lessons = [
+        (read(i), i.labels[gold], i.event or i.id) for i in items for gold in golds if gold in i.labels
+    ]
+    return [list(column) for column in zip(*lessons, strict=True)] or [[], [], []]
+
+
+def _verdicts(
+    data: Dataset, train: Dataset | None, golds: Sequence[str], view: str, folds: int, seed: int
+) -> Iterator[dict[str, Any]]:
+    labelled = [item for item in data if set(golds) & set(item.labels)]
+    for offset in dict.fromkeys(item.offset for item in labelled):
+        items, read = [item for item in labelled if item.offset == offset], _VIEWS[view]
+        texts, labels, events = _taught(items, golds, read)
+        if train is None:
+            said = cross_validated(texts, labels, events, folds, seed)
+        elif (lessons := _taught([item for item in train if item.offset == offset], golds, read))[0]:
+            said = list(fit_tfidf(*lessons[:2]).predict(np.array(texts, dtype=object)))
+        else:
+            raise VexError(
+                f"{train.name} has no {golds[0]} label" + f" at offset {offset}" * (offset is not None) + "."
+            )
+        verdicts = dict(zip(zip(texts, events, strict=True), said, strict=True))
+        for item in items:
+            row = {"item_id": item.id, "event_id": item.event or item.id, "offset": offset, "condition": view}
+            row |= {"seed": 0, "status": "ok", "prediction": verdicts[read(item), item.event or item.id]}
+            yield row | {f"gold_{gold}": item.labels.get(gold) for gold in golds}
+
+
+def shortcuts(
+    data: Dataset,
+    folds: int = 5,
+    seed: int = 0,
+    *,
+    train: Dataset | None = None,
+    metrics: Metrics | None = None,
+) -> pd.DataFrame:
     """Scores of classifiers that see only the text (`tf-idf`) or only the `outlet`, named in `condition`."""
-    data, rows = with_label_sets(data, Task("shortcuts")), []
-    parts = dict.fromkeys((gold, i.offset) for gold in data.label_sets for i in data if gold in i.labels)
-    for view, read in _VIEWS.items():
-        for gold, offset in parts if any(map(read, data)) else ():
-            items = [item for item in data if gold in item.labels and item.offset == offset]
-            labels, events = [item.labels[gold] for item in items], [item.event or item.id for item in items]
-            said = cross_validated(list(map(read, items)), labels, events, folds, seed)
-            rows += [
-                {
-                    "item_id": item.id,
-                    "event_id": event,
-                    "offset": offset,
-                    "condition": view,
-                    "prediction": verdict,
-                }
-                | {f"gold_{gold}": item.labels[gold], "seed": 0, "status": "ok"}
-                for item, event, verdict in zip(items, events, said, strict=True)
-            ]
+    data = with_label_sets(data, Task("shortcuts"))
+    if train and (
+        shared := {(i.event or i.id, i.text) for i in data} & {(i.event or i.id, i.text) for i in train}
+    ):
+        raise VexError(
+            f"{len(shared):,} items are in the training data too. Leave train out to cross-validate."
+        )
+    groups = (
+        [list(data.label_sets)] if kind_of(data.kind).timed_gold else [[gold] for gold in data.label_sets]
+    )
+    views = [view for view, read in _VIEWS.items() if any(map(read, data)) and any(map(read, train or data))]
+    rows = [
+        row for view in views for golds in groups for row in _verdicts(data, train, golds, view, folds, seed)
+    ]
     if not rows:
         raise VexError("Shortcuts are learnt from labels, and this data has none.")
     table = pd.DataFrame(rows).astype({"offset": "Int64"})
     table.attrs = {"label_sets": data.label_sets, "benchmark": data.kind}
-    return score(table)
+    return score(table, metrics=metrics)

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['slices_of', 'score_slices']
 
-# %% ../../nbs/lib/metrics/slices.ipynb #8774f72a
+# %% ../../nbs/lib/metrics/slices.ipynb #42e49402
 from collections.abc import Mapping
 
 import pandas as pd
 
 from ..base.errors import VexError
+from .predictions import slim
 from .scores import score
 
 # %% ../../nbs/lib/metrics/slices.ipynb #6d37593f
@@ -28,7 +29,7 @@ def slices_of(predictions: pd.DataFrame) -> dict[str, pd.Series]:
     found |= {"Last three months": month > month.max() - 3, "Earlier": month <= month.max() - 3}
     return {name: rows for name, rows in found.items() if rows.any()}
 
-# %% ../../nbs/lib/metrics/slices.ipynb #fd28aa8c
+# %% ../../nbs/lib/metrics/slices.ipynb #e9e417db
 def score_slices(predictions: pd.DataFrame, slices: Mapping[str, pd.Series] | None = None) -> pd.DataFrame:
     """The clean scores of each slice. `slices` maps names to boolean masks over `predictions`."""
     clean = predictions["condition"] == "clean"
@@ -36,5 +37,29 @@ def score_slices(predictions: pd.DataFrame, slices: Mapping[str, pd.Series] | No
         raise VexError("slices maps names to masks, such as {'early': predictions['offset'] < 0}.")
     masks = slices_of(predictions) if slices is None else slices
     masks = {name: clean & rows for name, rows in masks.items()}
-    tables = [score(predictions[rows]).assign(slice=name) for name, rows in masks.items() if rows.any()]
-    return pd.concat(tables or [score(predictions[clean]).assign(slice="All")], ignore_index=True)
+    whole = slim(predictions)
+    labelled = whole.filter(regex="^gold_").notna().any(axis=1)
+    parts = {name: whole[rows] for name, rows in masks.items() if (rows & labelled).any()} or {
+        "All": whole[clean]
+    }
+    return pd.concat(
+        [_noted(score(part), part).assign(slice=name) for name, part in parts.items()], ignore_index=True
+    )
+
+
+def _noted(scores: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    notes = {}
+    for gold, whole in rows.attrs["present"].items():
+        if lacking := sorted(set(whole) - (seen := set(rows[f"gold_{gold}"].dropna()))):
+            notes[gold] = (
+                f"recall of {min(seen)}, its only label"
+                if len(seen) == 1
+                else f"has no {', '.join(lacking)}, whose F1 is 0"
+            )
+    return scores.assign(
+        note=scores["gold"]
+        .map(notes)
+        .where(scores["metric"].isin(["macro_f1", "recall"]))
+        .fillna("")
+        .astype(str)
+    )

@@ -19,33 +19,54 @@ from ..base.hashing import digest
 from ..base.images import BadImage
 from ..base.items import Item
 
-# %% ../../nbs/lib/perturbation/changes.ipynb #078c66af
-def _words(item: Item) -> Counter[str]:
-    evidence = (text for entry in item.evidence for text in (entry.title, entry.body))
-    return Counter(" ".join([item.headline, item.text, item.caption, item.context, *evidence]).split())
+# %% ../../nbs/lib/perturbation/changes.ipynb #84f8ddf2
+def _own(item: Item) -> list[str]:
+    return f"{item.headline} {item.text} {item.caption}".split()
 
 
-def _pixels(before: Item, after: Item, size: int) -> float:
+def _given(item: Item) -> list[str]:
+    return " ".join([item.context, *(f"{e.title} {e.source} {e.body}" for e in item.evidence)]).split()
+
+
+def _words(before: Sequence[str], after: Sequence[str]) -> float:
+    a, b = Counter(before), Counter(after)
+    moved = sum(x != y for x, y in zip(before, after, strict=True)) if a == b else 0
+    return max((a - b).total(), (b - a).total(), moved) / max(len(before), len(after), 1)
+
+
+def _pixels(before: Item, after: Item, size: int) -> tuple[float, float]:
+    """The share of pixels that differ, and the mean difference as a share of the full range."""
     if before.image == after.image or not (before.image and after.image):
-        return float(before.image != after.image)
+        return (float(before.image != after.image),) * 2
     try:
         one, other = before.image.open(size), after.image.open(size)
     except BadImage:
-        return np.nan
-    return float(np.abs(np.asarray(one, float) - np.asarray(other.resize(one.size))).mean() / 255)
+        return np.nan, np.nan
+    gaps = np.abs(np.asarray(one, float) - np.asarray(other.resize(one.size)))
+    return float(gaps.any(-1).mean()), float(gaps.mean() / 255)
 
-# %% ../../nbs/lib/perturbation/changes.ipynb #76add8fa
+# %% ../../nbs/lib/perturbation/changes.ipynb #5fddf874
 SAMPLE = 200
 
 
 def measure_change(before: Sequence[Item], after: Sequence[Item], image_size: int = 448) -> dict[str, float]:
-    """The shares of `items`, `words` and `pixels` that differ between two lists of the same items."""
+    """The shares of `items`, `words` and `pixels` that differ between two lists of the same items, and of whatever else does."""
     pairs = list(zip(before, after, strict=True))
     sample = sorted(pairs, key=lambda pair: digest(pair[0].id))[:SAMPLE]
-    words = [(_words(a), _words(b)) for a, b in sample]
-    changed = [max((a - b).total(), (b - a).total()) / max(a.total(), b.total(), 1) for a, b in words]
-    pixels = [share for a, b in sample if not np.isnan(share := _pixels(a, b, image_size))] or [0.0]
-    shares: dict[str, Any] = {"items": [a != b for a, b in pairs], "words": changed, "pixels": pixels}
+    pixels = [found for a, b in sample if not np.isnan((found := _pixels(a, b, image_size))[0])] or [
+        (0.0, 0.0)
+    ]
+    shares: dict[str, Any] = {
+        "items": [a != b for a, b in pairs],
+        "words": [_words(_own(a), _own(b)) for a, b in sample],
+    }
+    shares["pixels"] = [share for share, _ in pixels]
+    others: dict[str, list[Any]] = {
+        "evidence_words": [_words(_given(a), _given(b)) for a, b in sample],
+        "pixel_range": [gap for _, gap in pixels],
+        "labels": [a.labels != b.labels for a, b in pairs],
+    }
+    shares |= {name: values for name, values in others.items() if any(values)}
     return {name: round(float(np.mean(values)), 4) for name, values in shares.items()}
 
 # %% ../../nbs/lib/perturbation/changes.ipynb #54a0278a

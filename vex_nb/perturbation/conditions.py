@@ -6,7 +6,7 @@
 __all__ = ['Transform', 'Perturb', 'no_evidence', 'no_image', 'outlet_only', 'EntityShift', 'applicable', 'get_conditions',
            'Preview', 'preview', 'strength_conditions']
 
-# %% ../../nbs/lib/perturbation/conditions.ipynb #2faf7628
+# %% ../../nbs/lib/perturbation/conditions.ipynb #3d32ca49
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,8 +19,10 @@ from ..generation.budget import Budget
 from ..generation.specs import ModelLike, get_model
 from ..methods.benchmark import benchmark_of
 from ..methods.tasks import Task
+from .captions import TRUE_CAPTION, WrittenCaptions, true_caption
 from .changes import change_html
 from .entities import DEFAULT_SHIFTER, Shift, shift_entities
+from .synonyms import ContextSynonyms
 from .transforms import GROUPS, PRESETS, Perturbation
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #3a18673f
@@ -48,7 +50,11 @@ def outlet_only(data: Dataset, seed: int = 0) -> Dataset:
 
 _PROBES: dict[str, Transform] = {"no-evidence": no_evidence, "no-image": no_image, "outlet-only": outlet_only}
 
-# %% ../../nbs/lib/perturbation/conditions.ipynb #02d5b891
+# %% ../../nbs/lib/perturbation/conditions.ipynb #9647b150
+def _marked(data: Dataset, seed: int = 0) -> Dataset:
+    return data.with_items(replace(item, text=f"{item.text} *") for item in data)
+
+
 @dataclass
 class EntityShift:
     """Entity shift as a transform. With `dry`, no model is called and the texts are only marked as different."""
@@ -69,21 +75,28 @@ class EntityShift:
         if saved := self.saved:
             self.result = shift_entities(data, mapping=saved / "mapping.csv" if saved.is_dir() else saved)
         elif self.dry:
-            return data.with_items(replace(item, text=f"{item.text} *") for item in data)
+            return _marked(data)
         else:
             self.result = shift_entities(data, self.shifter, cache=self.cache, budget=self.budget)
         return self.result.data
 
-# %% ../../nbs/lib/perturbation/conditions.ipynb #eea44091
+# %% ../../nbs/lib/perturbation/conditions.ipynb #d50c0fb3
 def applicable(task: Task) -> list[str]:
     """The conditions that can change this task's requests."""
     names = [
         name for group, members in GROUPS.items() if task.uses_image or group == "T-P" for name in members
     ]
-    return [*names, "entity-shift", *["no-image"] * task.uses_image, *benchmark_of(task.kind).probes]
+    return [
+        *names,
+        "entity-shift",
+        *["no-image", TRUE_CAPTION] * task.uses_image,
+        *benchmark_of(task.kind).probes,
+    ]
 
-# %% ../../nbs/lib/perturbation/conditions.ipynb #71588b95
-def get_conditions(perturb: Perturb, task: Task, shift: EntityShift | None = None) -> dict[str, Transform]:
+# %% ../../nbs/lib/perturbation/conditions.ipynb #cfd3a210
+def get_conditions(
+    perturb: Perturb, task: Task, shift: EntityShift | None = None, captioner: ModelLike | None = None
+) -> dict[str, Transform]:
     """Transforms by name, after `clean`."""
     conditions: dict[str, Transform] = {"clean": lambda data, seed: data}
     if isinstance(perturb, Mapping):
@@ -91,14 +104,21 @@ def get_conditions(perturb: Perturb, task: Task, shift: EntityShift | None = Non
             raise VexError("The name 'clean' is kept for the data as it is.")
         return conditions | dict(perturb)
     perturbations, fitting = [name for members in GROUPS.values() for name in members], applicable(task)
-    others = _PROBES | {"entity-shift": shift or EntityShift()}
+    others: dict[str, Transform] = {
+        **_PROBES,
+        TRUE_CAPTION: true_caption,
+        "entity-shift": (shift := shift or EntityShift()),
+    }
     for spec in [perturb] if isinstance(perturb, str) else perturb:
+        if spec == "synonym@context":
+            conditions[spec] = _marked if shift.dry else ContextSynonyms(cache=shift.cache)
+            continue
         given, at, setting = spec.partition("@")
         if given not in (known := ["all", *perturbations, *others]):
             raise unknown("condition", given, known)
         if at and (given in others or not (setting in PRESETS or re.fullmatch(r"\d*\.?\d+", setting))):
             raise VexError(
-                f"Cannot read {spec!r}. A perturbation takes a preset (blur@a5) or a strength (blur@2.5)."
+                f"Cannot read {spec!r}. A perturbation takes a preset (blur@a5, synonym@context) or a strength (blur@2.5)."
             )
         if given not in ("all", *fitting):
             raise VexError(
@@ -109,6 +129,15 @@ def get_conditions(perturb: Perturb, task: Task, shift: EntityShift | None = Non
         )
         for name in [name for name in perturbations if name in fitting] if given == "all" else [given]:
             conditions[name + at + setting] = others.get(name) or Perturbation(name, preset, strength)
+    if captioner:
+        if not (names := [name for name in conditions if name.startswith("contradiction")]):
+            raise VexError(
+                "A captioner writes contradicting captions. Add that condition: --perturb contradiction."
+            )
+        written = WrittenCaptions(get_model(captioner), shift.cache, shift.budget)
+        conditions |= {name: conditions[name] if shift.dry else written for name in names} | {
+            TRUE_CAPTION: true_caption
+        }
     return conditions
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #5f9604c3

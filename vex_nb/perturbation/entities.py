@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Mappings', 'SHIFT_PROMPT', 'DEFAULT_SHIFTER', 'Shift', 'shift_entities']
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #efba5606
-import json
+# %% ../../nbs/lib/perturbation/entities.ipynb #b91cf58d
+import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,69 +20,57 @@ from ..base.errors import Notes, VexError, log
 from ..base.files import PathLike, replacing, write_csv
 from ..base.hashing import digest
 from ..base.items import Dataset, Item
+from ..base.kinds import TABLE, kind_of
 from ..data.formats import Source
 from ..data.reading import read_rows
 from ..generation.budget import Budget
 from ..generation.jobs import replies_to
-from ..generation.local.ner import NERModel
+from ..generation.local.checkpoints import find_checkpoint
 from ..generation.model import Request
 from ..generation.specs import ModelLike, get_model
 from ..generation.thinking import visible
-from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
-from .names import NAME, PROTECTED, checked_mapping, invented_mapping, replacer
+from .names import NAME, checked_mapping, invented_mapping, replacer
+from .survivors import DETECTOR, found_names, is_prose, odd, survivors, visible_texts
 from .wordnet import wordnet
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #f9145d5b
+# %% ../../nbs/lib/perturbation/entities.ipynb #ceb2c8e9
 Mappings = dict[str, dict[str, str]]  # by event
 
 
-def _texts(data: Dataset) -> dict[str, tuple[list[str], list[str]]]:
-    """For each event, its prose and its headlines."""
+def _texts(data: Dataset) -> dict[str, list[list[str]]]:
+    """For each event, its prose, its headlines and its outlets."""
     wanted = {item.event or item.id for item in data}
-    found: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    found: dict[str, list[set[str]]] = defaultdict(lambda: [set(), set(), set()])
     for item in data.origin or data.items:
         if (event := item.event or item.id) in wanted:
-            found[event][0].update(
-                [item.text, item.context, item.caption, *(entry.body for entry in item.evidence)]
-            )
-            found[event][0].update(
-                value for value in blind(item, data.kind).meta.values() if _is_prose(value)
-            )
-            found[event][1].update([item.headline, *(entry.title for entry in item.evidence)])
-    return {event: (sorted(prose - {""}), sorted(titles - {""})) for event, (prose, titles) in found.items()}
+            for texts, more in zip(found[event], visible_texts(item, data.kind), strict=True):
+                texts |= more
+    return {event: list(map(sorted, groups)) for event, groups in found.items()}
 
-
-def _is_prose(value: object) -> bool:
-    return isinstance(value, str) and not value.startswith("http")
-
-# %% ../../nbs/lib/perturbation/entities.ipynb #1f9e95e0
-def _odd(name: str) -> bool:
-    """Whether `name` has a capitalised word that is not an ordinary one."""
-    words = (word for word in NAME.findall(name) if word[0].isupper() and len(word) > 2)
-    return any(word not in PROTECTED and not wordnet().is_ordinary(word) for word in words)
-
-# %% ../../nbs/lib/perturbation/entities.ipynb #02fe029c
+# %% ../../nbs/lib/perturbation/entities.ipynb #d7bfa6c1
 def _by_ner(data: Dataset, name: str, seed: int, cache: PathLike | None) -> Mappings:
     texts = _texts(data)
-    every = sorted({text for prose, titles in texts.values() for text in prose + titles})
-    replies = replies_to(NERModel(name), [Request(text) for text in every], cache)
-    found = {text: json.loads(reply.text) for text, reply in zip(every, replies, strict=True)}
+    found = found_names((text for prose, titles, _ in texts.values() for text in prose + titles), name, cache)
     mappings = {}
-    for event, (prose, titles) in texts.items():
+    for event, (prose, titles, outlets) in texts.items():
         named = (entry for text in prose for entry in found[text])
-        names = [
-            (name, kind) for name, kind, score in named if score > 0.5 and (kind != "MISC" or _odd(name))
-        ]
-        for name, kind, score in (entry for text in titles for entry in found[text]):
-            sure = score > 0.97 and kind in ("PER", "LOC")  # In Title Case Every Word Looks Like A Name
-            names += [(name, kind)] if sure else [(word, kind) for word in NAME.findall(name) if _odd(word)]
+        names = [(name, kind) for name, kind, score in named if score > 0.5 and (kind != "MISC" or odd(name))]
+        for title in titles:
+            all_capitals = not any(word.islower() and len(word) > 4 for word in title.split())
+            for name, kind, score in found[title]:
+                sure = score > 0.97 and kind in ("PER", "LOC") and not all_capitals
+                names += (
+                    [(name, kind)] if sure else [(word, kind) for word in NAME.findall(name) if odd(word)]
+                )
         words = (word for text in prose + titles for word in NAME.findall(text))
-        names += [(word, "MISC") for word in words if _odd(word) and word.istitle()]
-        mappings[event] = invented_mapping("\n".join(prose + titles), names, event, seed)
+        names += [
+            (word, "MISC") for word in words if word.istitle() and (odd(word) or wordnet().is_place(word))
+        ]
+        mappings[event] = invented_mapping("\n".join(prose + titles), names, event, seed, outlets=outlets)
     return mappings
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #c712ea91
+# %% ../../nbs/lib/perturbation/entities.ipynb #66bf9807
 SHIFT_PROMPT = """\
 List every person, place and organisation named in the text below, and invent a fictional name of the same kind for each. \
 Give short forms, abbreviations and words for nationality their own entries, consistent with the full name. Leave out \
@@ -95,7 +83,8 @@ Text:
 def _by_chat(
     data: Dataset, model: ModelLike, cache: PathLike | None, budget: Budget | None, notes: Notes
 ) -> Mappings:
-    texts = {event: "\n".join(prose + titles) for event, (prose, titles) in _texts(data).items()}
+    groups = _texts(data)
+    texts = {event: "\n".join(prose + titles) for event, (prose, titles, _) in groups.items()}
     start = len(SHIFT_PROMPT)
     requests = [
         Request(SHIFT_PROMPT + t, max_new_tokens=2048, spare=(start, start + len(t))) for t in texts.values()
@@ -105,7 +94,7 @@ def _by_chat(
         if reply.finish == "error":
             raise VexError(f"No mapping for {event}: {reply.error} Run it again to retry.")
         pairs = re.findall(r'"([^"\\\n]+)"\s*:\s*"([^"\\\n]+)"', _unescaped(visible(reply.text)))
-        mappings[event] = checked_mapping(text, dict(pairs))
+        mappings[event] = checked_mapping(text, dict(pairs), groups[event][2])
         if not mappings[event]:
             notes.add("Events left as they are, since the model's reply held no usable mapping", event)
     return mappings
@@ -114,28 +103,37 @@ def _by_chat(
 def _unescaped(text: str) -> str:
     return re.sub(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #6dbfddf4
-def _shifted(item: Item, swap: Callable[[str], str]) -> Item:
+# %% ../../nbs/lib/perturbation/entities.ipynb #6312b336
+def _swapped(value: Any, swap: Callable[[str], str], mask: bool) -> Any:
+    if isinstance(value, list):
+        return [_swapped(each, swap, mask) for each in value]
+    return swap(value) if is_prose(value) else "(address)" if mask and isinstance(value, str) else value
+
+
+def _shifted(item: Item, swap: Callable[[str], str], kind: str = TABLE) -> Item:
     evidence = tuple(
         replace(e, title=swap(e.title), source=swap(e.source), body=swap(e.body)) for e in item.evidence
     )
     texts: dict[str, Any] = {
-        name: swap(getattr(item, name)) for name in ("text", "context", "headline", "caption")
+        name: swap(getattr(item, name)) for name in ("text", "context", "headline", "caption", "outlet")
     }
-    meta = {name: swap(value) if _is_prose(value) else value for name, value in item.meta.items()}
+    meta = {
+        name: _swapped(value, swap, "meta" not in kind_of(kind).hidden) for name, value in item.meta.items()
+    }
     return replace(item, **texts, evidence=evidence, meta=meta)
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #c98ac4a2
+# %% ../../nbs/lib/perturbation/entities.ipynb #1016fbb9
 @dataclass(frozen=True, repr=False)
 class Shift:
-    """Shifted `data`, with the `mapping` that made it and the names that survived."""
+    """Shifted `data`, with the `mapping` that made it, the names that survived, and the share of items `clean` of them."""
 
     data: Dataset
     mapping: pd.DataFrame
     survivors: pd.DataFrame
+    clean: float = math.nan
 
     def save(self, folder: PathLike, **card: object) -> Path:
-        """Write mapping.csv, survivors.csv and, the shifted data in its benchmark's format."""
+        """Write mapping.csv, survivors.csv and the shifted data in its benchmark's format."""
         path = Path(folder, "mapping.csv")
         before = path.read_bytes() if path.is_file() else None
         write_csv(path, self.mapping)
@@ -152,25 +150,8 @@ class Shift:
 
     def __repr__(self) -> str:
         events = len({item.event for item in self.data})
-        return f"{len(self.mapping):,} names replaced in {events:,} event(s); {len(self.survivors):,} possible names survive."
-
-# %% ../../nbs/lib/perturbation/entities.ipynb #c69fdfe6
-_ROLES = set("President Prime Minister Ministry Foreign Secretary General North South East West".split())
-
-
-def _survivors(data: Dataset, mappings: Mappings) -> pd.DataFrame:
-    rows = []
-    for event, (prose, titles) in _texts(replace(data, origin=())).items():
-        mapping = mappings.get(event, {})
-        invented = {word.lower() for new in mapping.values() for word in NAME.findall(new)}
-        old = {name for name in mapping if " " not in name}
-        capitals = (
-            {w for text in prose for w in re.findall(r"(?<=[a-z,] )[A-Z]\w+", text)} - PROTECTED - _ROLES
-        )
-        found = (w for text in prose + titles for w in NAME.findall(text) if w.lower() not in invented)
-        words = Counter(word for word in found if _odd(word) or word in old or word in capitals)
-        rows += [(event, word, count) for word, count in sorted(words.items())]
-    return pd.DataFrame(rows, columns=["event_id", "name", "count"])
+        left = f"{len(self.survivors):,} possible names survive. {self.clean:.0%} of items have none."
+        return f"{len(self.mapping):,} names replaced in {events:,} event(s); {left}"
 
 # %% ../../nbs/lib/perturbation/entities.ipynb #58cc6ab3
 def _read_mapping(source: Source, notes: Notes) -> Mappings:
@@ -184,8 +165,18 @@ def _read_mapping(source: Source, notes: Notes) -> Mappings:
             )
     return mappings
 
-# %% ../../nbs/lib/perturbation/entities.ipynb #0f6dc2e9
+# %% ../../nbs/lib/perturbation/entities.ipynb #8b0959c2
 DEFAULT_SHIFTER = "ner:dslim/bert-base-NER"
+
+
+def _other_detector(shifter: str, notes: Notes) -> str | None:
+    other = DEFAULT_SHIFTER if shifter == DETECTOR else DETECTOR
+    try:
+        find_checkpoint(other.removeprefix("ner:"))
+    except VexError:
+        notes.add("Survivors were sought by spelling alone, without a second name finder", other)
+        return None
+    return other
 
 
 def shift_entities(
@@ -196,13 +187,18 @@ def shift_entities(
     seed: int = 0,
     cache: PathLike | None = None,
     budget: Budget | None = None,
+    detector: str | None = None,
 ) -> Shift:
-    """Replace names, by a `ner:` model, by any chat model, or by a saved `mapping`."""
+    """Replace names, by a `ner:` model, by any chat model, or by a saved `mapping`.
+
+    `detector` is a `ner:` model that looks for survivors. A `ner:` shifter gets another such model by default.
+    """
     notes = Notes()
     if mapping is not None:
         mappings = _read_mapping(mapping, notes)
     elif isinstance(model, str) and model.startswith("ner:"):
-        mappings = _by_ner(data, model.removeprefix("ner:"), seed, cache)
+        mappings = _by_ner(data, model, seed, cache)
+        detector = detector or _other_detector(model, notes)
     else:
         mappings = _by_chat(data, model, cache, budget, notes)
     events = dict.fromkeys(item.event or item.id for item in data)
@@ -211,9 +207,9 @@ def shift_entities(
             "No name was replaced in any event. Use another model, or check the mapping's event ids."
         )
     swaps = {event: replacer(mappings.get(event, {})) for event in events}
-    items = tuple(_shifted(item, swaps[item.event or item.id]) for item in data)
+    items = tuple(_shifted(item, swaps[item.event or item.id], data.kind) for item in data)
     about = {"name": f"{data.name}, entity-shifted", "notes": data.notes + notes.report()}
     shifted = replace(data, items=items, origin=(), **about)  # type: ignore[arg-type]
     rows = [(event, old, new) for event in events for old, new in mappings.get(event, {}).items()]
     table = pd.DataFrame(rows, columns=["event_id", "original", "replacement"])
-    return Shift(shifted, table, _survivors(shifted, mappings))
+    return Shift(shifted, table, *survivors(shifted, mappings, detector, cache))

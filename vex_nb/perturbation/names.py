@@ -34,7 +34,7 @@ def replacer(mapping: Mapping[str, str]) -> Callable[[str], str]:
 
     return lambda text: pattern.sub(swap, text)
 
-# %% ../../nbs/lib/perturbation/names.ipynb #d6e9abd1
+# %% ../../nbs/lib/perturbation/names.ipynb #38fd7e96
 # Names of one place that share no stem. After the bar are its demonyms.
 _ALIASES = """United States, United States of America, US, U.S., U.S, USA, America | American
 United Kingdom, Britain, Great Britain, UK, U.K. | British, Briton
@@ -54,9 +54,10 @@ Finland | Finnish
 Wales | Welsh
 Philippines | Filipino, Philippine
 Turkey, Türkiye, Turkiye | Turkish"""
+_ALIASED = set(NAME.findall(_ALIASES))
 _DEMONYM = re.compile(r"(?:ians?|ans?|ese|ish|is?)$")
 
-# %% ../../nbs/lib/perturbation/names.ipynb #fd135797
+# %% ../../nbs/lib/perturbation/names.ipynb #0b545ed4
 # An invented word takes one sound from each part.
 _SOUNDS = "B Br C D Dr F G H J K L M N P R S T Th V Z | a e i o u | l m n r v d s ld nt rv sk | a e i o | n r l s th m nd k"
 
@@ -67,6 +68,7 @@ class Renaming:
     def __init__(self, text: str, *seed: object) -> None:
         self.text, self.seed, self.words = text, seed, set(NAME.findall(text))
         self.mapping: dict[str, str] = {}
+        self.joined: set[str] = set()
 
     def occurs(self, name: str) -> bool:
         return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.text))
@@ -103,8 +105,36 @@ class Renaming:
             new = self.invent(names[0]) + ("" if demonyms else " Union")
             forms = dict.fromkeys(names, new) | {d + s: f"{new}ian{s}" for d in demonyms for s in ("", "s")}
             self.mapping |= {old: new for old, new in forms.items() if self.occurs(old)}
+        self.join_peoples()
+
+    def join_peoples(self) -> None:
+        """Make each place's adjective follow the place, whether or not the text names that."""
+        known = wordnet()
+        for adjective, noun in known.pertains:
+            forms, names = (
+                {adjective, adjective + "s"} & self.words,
+                [n.replace("_", " ") for n in known.synsets["n", noun]],
+            )
+            if forms and known.synsets["n", noun][0] in known.places and adjective not in (*names, *_ALIASED):
+                new = next(
+                    (self.mapping[name] for name in names if name in self.mapping), None
+                ) or self.invent(names[0])
+                self.mapping |= {
+                    name: new for name in names if self.occurs(name) and name not in self.mapping
+                }
+                self.mapping |= {form: f"{new}ian{'s' * (form != adjective)}" for form in forms - self.joined}
+                self.joined |= forms
+
+    def add_outlets(self, outlets: Iterable[str]) -> None:
+        """Give each publisher a new name as a whole, since "The Kyiv Independent" is known without "Kyiv"."""
+        for outlet in sorted(outlets):
+            new = self.mapping[outlet] = self.mapping.get(outlet) or f"{self.invent(outlet)} News"
+            if (short := outlet.removeprefix("The ")) != outlet and " " in short:
+                self.mapping.setdefault(short, new)
 
     def _demonym(self, word: str) -> str | None:
+        if land := next((word + end for end in ("istan", "land") if word + end in self.mapping), None):
+            return f"{self.mapping[land]}ian"
         if not (ending := _DEMONYM.search(word)):
             return None
         for place in sorted(self.mapping, key=len, reverse=True):
@@ -123,14 +153,17 @@ class Renaming:
                 self.mapping[word] = new
         return dict(sorted(self.mapping.items()))
 
-# %% ../../nbs/lib/perturbation/names.ipynb #65137a64
-def invented_mapping(text: str, names: Iterable[tuple[str, str]], *seed: object) -> dict[str, str]:
-    """Invented names for the (name, kind) pairs found in `text`."""
+# %% ../../nbs/lib/perturbation/names.ipynb #9ca1e824
+def invented_mapping(
+    text: str, names: Iterable[tuple[str, str]], *seed: object, outlets: Iterable[str] = ()
+) -> dict[str, str]:
+    """Invented names for the (name, kind) pairs found in `text`, and for `outlets`."""
     renaming = Renaming(text, *seed)
     renaming.add_aliases()
     order = {"LOC": 0, "PER": 1, "ORG": 2}  # places first, so that their demonyms find them
     for name, kind in sorted(set(names), key=lambda pair: (order.get(pair[1], 3), len(pair[0]), pair)):
         renaming.add(name, kind)
+    renaming.add_outlets(outlets)
     return renaming.complete()
 
 # %% ../../nbs/lib/perturbation/names.ipynb #d7906533
@@ -140,9 +173,9 @@ def _usable(old: str, new: str) -> bool:
 
     return bool(new.strip()) and new != old and old != old.lower() and fixed(old) == fixed(new)
 
-# %% ../../nbs/lib/perturbation/names.ipynb #70f8f833
-def checked_mapping(text: str, proposed: Mapping[str, object]) -> dict[str, str]:
-    """The usable part of `proposed`, with short forms and demonyms added."""
+# %% ../../nbs/lib/perturbation/names.ipynb #a0b58401
+def checked_mapping(text: str, proposed: Mapping[str, object], outlets: Iterable[str] = ()) -> dict[str, str]:
+    """The usable part of `proposed`, with short forms, demonyms and `outlets` added."""
     renaming = Renaming(text)
     for old, new in proposed.items():
         if isinstance(new, str) and _usable(old, new) and renaming.occurs(old.strip()):
@@ -153,4 +186,8 @@ def checked_mapping(text: str, proposed: Mapping[str, object]) -> dict[str, str]
             alone = re.search(rf"[a-z,] {re.escape(a)}\b(?! [A-Z])", text)  # used as a name in running text
             if a != b and a[0].isupper() and a not in PROTECTED and (alone or not wordnet().is_ordinary(a)):
                 renaming.mapping.setdefault(a, b)
+    if renaming.mapping:
+        renaming.joined = set(renaming.mapping)
+        renaming.join_peoples()
+        renaming.add_outlets(outlets)
     return renaming.complete()

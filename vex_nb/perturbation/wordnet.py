@@ -37,7 +37,7 @@ def stop_words() -> frozenset[str]:
 
     return frozenset(ENGLISH_STOP_WORDS)
 
-# %% ../../nbs/lib/perturbation/wordnet.ipynb #4283dad3
+# %% ../../nbs/lib/perturbation/wordnet.ipynb #8e78d54f
 _PARTS = {"noun": "n", "verb": "v", "adj": "a", "adv": "r"}
 _SMALL_WORDS = "amid amidst versus unless whilst upon shall ought isn aren doesn didn wasn"
 
@@ -48,19 +48,37 @@ class WordNet:
     def __init__(self) -> None:
         self.synsets: dict[tuple[str, str], list[str]] = {}
         self.senses: dict[str, tuple[int, str, list[str]]] = {}
-        links = []
+        self.meanings: dict[
+            tuple[str, str], tuple[int, list[str]]
+        ] = {}  # by part and word: how many are attested, and all
+        self.bases: dict[tuple[str, str], str] = {}  # of irregular forms
+        self.measures: set[str] = set()  # the senses of nouns that are times or amounts
+        links, places = [], []
+        self.pertains: list[tuple[str, str]] = []  # an adjective or a people, and the noun that it comes from
         for part, letter in _PARTS.items():
             for fields in wordnet_lines(f"data.{part}"):
                 end = 4 + 2 * int(fields[3], 16)
                 words = self.synsets[letter, fields[0]] = [word.partition("(")[0] for word in fields[4:end:2]]
+                self.measures |= {fields[0]} if fields[1] in ("23", "28") else set()
+                places += [(letter, fields[0])] * (fields[1] == "15" and "@i" in fields)
+                if letter == "a" and words[0][0].isupper():
+                    nouns = (
+                        fields[at + 1]
+                        for at in range(end, len(fields) - 2)
+                        if fields[at] == "\\" and fields[at + 2] == "n"
+                    )
+                    self.pertains += [(word, noun) for noun in nouns for word in words]
                 opposed = (at for at in range(end, len(fields)) if fields[at] == "!")
                 links += [(words, letter, fields[0], fields[at + 1], fields[at + 3]) for at in opposed]
+            self.bases |= {(letter, fields[0]): fields[1] for fields in wordnet_lines(f"{part}.exc")}
             for fields in wordnet_lines(f"index.{part}"):
                 word, count = fields[0], int(fields[2])
                 attested = int(fields[-count - 1])
+                self.meanings[letter, word] = attested, fields[-count:]
                 if word not in self.senses or attested > self.senses[word][0]:
                     self.senses[word] = attested, letter, fields[-count:][:2]
         self.ordinary = {word for words in self.synsets.values() for word in words if word.islower()}
+        self.places = {word for key in places for word in self.synsets[key] if word[0].isupper()}
         self.antonyms: dict[str, str] = {}
         for words, letter, own, other, ends in links:
             word, opposite = words[int(ends[:2], 16) - 1], self.synsets[letter, other][int(ends[2:], 16) - 1]
@@ -80,6 +98,11 @@ class WordNet:
             if regular:
                 return sorted(w + ending for w in regular)
         return []
+
+    def is_place(self, word: str) -> bool:
+        """Whether `word` is first of all the name of a place, as "Geneva" is and "Mobile" is not."""
+        _, letter, senses = self.senses.get(word.lower(), (0, "", []))
+        return word in self.places and word in self.synsets[letter, senses[0]]
 
     def is_ordinary(self, word: str) -> bool:
         """Whether `word`, in lower case, is an ordinary word or a form of one."""

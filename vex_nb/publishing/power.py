@@ -37,7 +37,7 @@ def _events_for(effect: float, wanted: float, alpha: float) -> int:
     sizes = range(math.floor(2 - math.log2(alpha)), 10**12)
     return sizes[bisect.bisect(sizes, False, key=lambda n: not ttest_power(effect, n, alpha) < wanted)]
 
-# %% ../../nbs/lib/publishing/power.ipynb #24a8166f
+# %% ../../nbs/lib/publishing/power.ipynb #2f83a1d3
 def power(
     *pilot: RunsLike,
     difference: float | Sequence[float] = (0.01, 0.02, 0.05, 0.1),
@@ -54,8 +54,8 @@ def power(
         raise VexError(f"A pilot is one run or two, not {len(runs)}.")
     if not all(0 < each < 1 for each in (*wanted, power, alpha)):
         raise VexError("difference, power and alpha are fractions above 0 and below 1: two points is 0.02.")
-    measure, draws, events = ranked_draws(runs, metric)
-    if events < 2:
+    measure, draws, scale, _ = ranked_draws(runs, metric)
+    if (events := scale.events) < 2:
         raise VexError("A pilot needs two events or more.")
     if events < 30:
         log.warning(f"A pilot of {events} events is a rough guide: the need may be off by a factor of two.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ResultsTable', 'results_table']
 
-# %% ../../nbs/lib/publishing/results.ipynb #c999d973
+# %% ../../nbs/lib/publishing/results.ipynb #007b24c4
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,15 +19,15 @@ from ..base.display import block
 from ..base.errors import VexError, unknown
 from ..base.files import PathLike, write_text
 from ..methods.benchmark import benchmark_of, benchmarks
-from ..metrics.bootstrap import interval
-from ..metrics.paired import adjust, difference_test, hopeless
+from ..metrics.intervals import difference_test, interval
+from ..metrics.paired import adjust, hopeless
 from ..metrics.scores import Metrics
 from ..reporting.comparisons import ranked_draws
 from ..reporting.study import Study
 from ..reporting.tables import latex_table
 from ..running.runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/publishing/results.ipynb #380c2ca9
+# %% ../../nbs/lib/publishing/results.ipynb #cf7e17de
 def _metric_for(runs: Sequence[Run], metric: str | Mapping[str, str] | None) -> str | None:
     about = runs[0].info["data"]
     chosen = metric.get(about["name"], metric.get(about["kind"])) if isinstance(metric, Mapping) else metric
@@ -36,14 +36,16 @@ def _metric_for(runs: Sequence[Run], metric: str | Mapping[str, str] | None) -> 
 
 
 def _column(runs: Sequence[Run], metric: str | None, metrics: Metrics | None) -> pd.DataFrame:
-    measure, draws, events = ranked_draws(runs, metric, metrics=metrics)
+    measure, draws, scale, failed = ranked_draws(runs, metric, metrics=metrics)
     best = max(range(len(runs)), key=lambda at: np.nan_to_num(draws[at][0], nan=-np.inf))
-    tests = pd.DataFrame(difference_test(draws[best] - each, events) for each in draws).drop(index=best)
-    table = pd.DataFrame(interval(each, events) for each in draws).join(adjust(tests)["p_adjusted"])
+    tests = pd.DataFrame(difference_test(draws[best] - each, scale) for each in draws).drop(index=best)
+    table = pd.DataFrame(interval(each, scale) for each in draws).join(adjust(tests)["p_adjusted"])
     table = table.assign(metric=measure[2], best=np.isclose(table["value"], draws[best][0]))
-    return table.assign(events=events, tied=~table["best"] & ~(table["p_adjusted"] < 0.05))
+    return table.assign(
+        events=scale.events, failed=failed, tied=~table["best"] & ~(table["p_adjusted"] < 0.05)
+    )
 
-# %% ../../nbs/lib/publishing/results.ipynb #7878e738
+# %% ../../nbs/lib/publishing/results.ipynb #9e20b872
 def _effort(run: Run) -> dict[str, Any]:
     rows, calls = (each[each["condition"] == "clean"] for each in (run.predictions, run.calls))
     title, section = benchmark_of(run.info["data"]["kind"]).title, run.info["section"]
@@ -55,7 +57,7 @@ def _effort(run: Run) -> dict[str, Any]:
         "calls": len(calls) / seeds if known else np.nan,
         "cost": rows["cost"].sum(skipna=False) / seeds if "cost" in rows else _cost_of_a_pass(run) / seeds,
         "cautions": " ".join(run.info.get("cautions", ())),
-        "no_verdict": float((rows["status"] != "ok").mean()),
+        "no_verdict": float((~rows["status"].isin(["ok", "error"])).mean()),
     }
 
 
@@ -63,7 +65,7 @@ def _cost_of_a_pass(run: Run) -> float:
     usage = run.info["usage"]
     return float(np.nan if usage["cost"] is None else usage["cost"] / usage["passes"])
 
-# %% ../../nbs/lib/publishing/results.ipynb #95834abd
+# %% ../../nbs/lib/publishing/results.ipynb #7d144d7f
 _TITLES = {"macro_f1": "Macro-F1", "f1": "F1"}
 _LEGEND = (
     "Percent, with 95% intervals from resampling events. Bold: the best. †: not significantly below the best (paired test, "
@@ -112,6 +114,10 @@ class ResultsTable:
         for data, part in self.frame.groupby(self.frame["data"].str.rpartition(": ")[0], sort=False):
             if hopeless(len(part) - 1, events := part["events"].max()):
                 notes.append(f"{data}: {events} events are too few for any difference to be significant.")
+            if failed := part["failed"].max():
+                notes.append(
+                    f"{data}: {failed:,} rows are left out for every method, since a request failed."
+                )
             for caution, rows in part[part["cautions"] != ""].groupby("cautions"):
                 notes.append(
                     f"{data}{'' if len(rows) == len(part) else ', for ' + ', '.join(rows['method'])}: {caution}"

@@ -102,7 +102,7 @@ class Sensitivity(Findings):
             table.sort_values("mean", ascending=False).reset_index(names="system"),
         )
 
-# %% ../../nbs/lib/publishing/sensitivity.ipynb #7a52e632
+# %% ../../nbs/lib/publishing/sensitivity.ipynb #30fd944f
 def prompt_sensitivity(
     models: ModelLike | Sequence[ModelLike | Mapping[str, Any]],
     data: Dataset | None = None,
@@ -135,7 +135,7 @@ def prompt_sensitivity(
             home = out and Path(out, slug(f"{len(runs)} {title}"))
             runs[name][variant] = evaluate(setup.model, setup.data, changed, name=title, out=home, **rest)
     every = [run for each in runs.values() for run in each.values()]
-    measure, draws, _ = ranked_draws(every, metric)
+    measure, draws, *_ = ranked_draws(every, metric)
     values = iter(draws)
     scores = {name: {variant: next(values)[0] for variant in each} for name, each in runs.items()}
     return Sensitivity(pd.DataFrame(scores).T, measure[2], every)

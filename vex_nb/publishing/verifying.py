@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['MAX_UNPACKED_BYTES', 'Verification', 'verify']
 
-# %% ../../nbs/lib/publishing/verifying.ipynb #1363ce99
+# %% ../../nbs/lib/publishing/verifying.ipynb #965984d4
 import json
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,10 +22,13 @@ import pandas as pd
 from ..base.errors import VexError
 from ..base.files import PathLike, check_format
 from ..generation.model import Reply
-from ..methods.benchmark import benchmarks
+from ..methods.benchmark import Measure, benchmarks
 from ..methods.tasks import Task
-from ..metrics.predictions import golds_of
+from ..metrics.bootstrap import Array, Resampler, metrics_of
+from ..metrics.predictions import golds_of, slim
+from ..metrics.scores import Counts, Scorer, scores_by
 from .packing import PACK_FORMAT, RUN_FILES, sha256_of
+from ..running.editions import made_earlier
 from ..running.recording import task_record, versions, with_item_scores
 from ..running.runs import Run, load_run
 
@@ -43,15 +47,26 @@ def _changed_files(archive: zipfile.ZipFile, listed: Mapping[str, str]) -> Itera
             yield member.filename, "is damaged"
     yield from ((name, "is missing") for name in listed.keys() - set(archive.namelist()))
 
-# %% ../../nbs/lib/publishing/verifying.ipynb #59a90987
-def _compared(run: Run, text: bool) -> Iterator[tuple[str, bool | None]]:
+# %% ../../nbs/lib/publishing/verifying.ipynb #3b40088d
+class _FirstScorer(Scorer):
+    def built_in(self, counts: Counts, part: tuple[int | None, str], present: Any) -> dict[str, Array]:
+        return metrics_of(counts[part])
+
+    def scales(self, rows: pd.DataFrame, counts: Counts | None = None) -> Callable[[Measure], Any]:
+        scale = super().scales(rows, counts)
+        return lambda measure: scale(measure).events
+
+
+def _compared(run: Run, text: bool, first: bool = False) -> Iterator[tuple[str, bool | None]]:
     """Each stored score's name, and whether it is what we get; None if we cannot tell."""
     keys, values = ["condition", "offset", "gold", "metric"], ["value", "ci_low", "ci_high", "n", "sd"]
     rows = with_item_scores(run.predictions, run.data) if text else run.predictions
     kinds = {"condition": str, "offset": "Int64", "gold": str, "metric": str}
-    stored, ours = (
-        pd.read_csv(Path(run.folder or "", "scores.csv"), dtype=kinds),
-        replace(run, predictions=rows).scores(metrics={}),
+    stored = pd.read_csv(Path(run.folder or "", "scores.csv"), dtype=kinds)
+    ours = (
+        scores_by(_FirstScorer(rows), slim(rows), Resampler(rows["event_id"]))
+        if first
+        else replace(run, predictions=rows).scores(metrics={})
     )
     names = [
         [" ".join(str(x) for x in key if pd.notna(x)) for key in each[keys].itertuples(index=False)]
@@ -128,7 +143,7 @@ class Verification:
             ]
         )
 
-# %% ../../nbs/lib/publishing/verifying.ipynb #38c82386
+# %% ../../nbs/lib/publishing/verifying.ipynb #e08f23d5
 def _check_run(archive: zipfile.ZipFile, home: str, faults: list[str], notes: list[str]) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name in (name for name in RUN_FILES if f"{home}/{name}" in archive.namelist()):
@@ -137,6 +152,11 @@ def _check_run(archive: zipfile.ZipFile, home: str, faults: list[str], notes: li
         if not (text := not (run := load_run(scratch)).info.get("without_text")):
             notes.append("The archive has no texts, so verdicts and evidence scores were taken as stored.")
         compared = list(_compared(run, text))
+        if made_earlier(run.info) and any(agrees is False for _, agrees in compared):
+            compared = list(_compared(run, text, first=True))
+            notes.append(
+                "Some scores were checked by an earlier vex_nb's rules. Its intervals are too narrow near 0 and 1."
+            )
         for cause, is_fault in _unfounded(run, text):
             (faults if is_fault else notes).append(f"{home}/predictions.parquet: {cause}.")
     if wrong := [name for name, agrees in compared if agrees is False]:

@@ -6,7 +6,7 @@
 __all__ = ['plot_confusion', 'confusion_figure', 'label_findings', 'example_errors', 'steps_html', 'errors_html', 'place_of',
            'record_html', 'Overview', 'drop_findings', 'ssa_findings']
 
-# %% ../../nbs/lib/reporting/report.ipynb #8a640088
+# %% ../../nbs/lib/reporting/report.ipynb #15465275
 import json
 import textwrap
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ from ..base.kinds import gold_title
 from ..metrics.bootstrap import by_class
 from ..metrics.predictions import FAILURES, confusion, fair_gold, golds_of
 from ..metrics.scores import readable
-from .robustness import main_measure, robustness, ssa
+from .meaning import ENTAILMENT_MODELS, MEANING_SAMPLE, entailment_model
+from .robustness import Drops, main_measure, robustness, ssa
 from .style import canvas, signed
 from ..running.runs import Run, verdict_counts
 
@@ -92,15 +93,11 @@ def label_findings(run: Run) -> Findings:
         )
     return Findings("By label", ["In percent, over all seeds and offsets."], pd.concat(tables))
 
-# %% ../../nbs/lib/reporting/report.ipynb #d77cb65a
+# %% ../../nbs/lib/reporting/report.ipynb #b4278aa2
 def example_errors(run: Run, n: int = 8) -> pd.DataFrame:
     """Up to `n` wrong rows of the clean condition, with the item's text."""
     rows = run.predictions[run.predictions["condition"] == "clean"]
-    golds = [
-        f"gold_{gold}"
-        for gold in dict.fromkeys([fair_gold(rows, run.info["task"]["gold"]), *golds_of(rows)])
-        if gold
-    ]
+    golds = [f"gold_{gold}" for gold in dict.fromkeys([fair_gold(rows), *golds_of(rows)]) if gold]
     rows = rows.assign(gold=rows[golds].bfill(axis=1).iloc[:, 0] if golds else None).dropna(subset="gold")
     wrong = rows[rows["prediction"] != rows["gold"]].sample(frac=1, random_state=0).drop_duplicates("item_id")
     turn = wrong.groupby(["gold", "prediction", "status"], dropna=False).cumcount()
@@ -189,23 +186,46 @@ class Overview(Findings):
         measured = dict.fromkeys(f"Measured on {run.info['data']['description']}" for run in runs)
         super().__init__("Overview", list(measured), pd.DataFrame(rows).fillna(""))
 
-# %% ../../nbs/lib/reporting/report.ipynb #f71c282f
+# %% ../../nbs/lib/reporting/report.ipynb #ebf090dc
+_COLUMN_NOTES = {
+    "meaning_kept": f"meaning_kept: of up to {MEANING_SAMPLE} changed sentences, "
+    "those that entail the original and follow from it, by an entailment model.",
+    "pixel_range_changed": "pixels_changed counts the pixels that differ, and pixel_range_changed is their mean difference.",
+    "follows_negation": "follows_negation: of the true claims that the model had right, those that it called false once negated. "
+    "Other negated claims have no known label, and are left out of the drop on both sides.",
+}
+
+
 def drop_findings(run: Run) -> Findings:
     """The run's drops in points, from the most severe."""
     if not run.labelled:
         return label_findings(run)
     table = robustness(run)
-    title = f"{run.name}: drop in {table['metric'][0]} from {100 * table['clean'][0]:.1f}, with paired 95% intervals"
-    shares = table.drop(columns=["is_group", "metric", "clean", "p_value"]).set_index("condition")
-    return Findings(title, run.summary(), ((100 * shares).round(1) + 0.0).reset_index())
+    clean = Drops(run, main_measure(run)).clean[0]
+    title = f"{run.name}: drop in {table['metric'][0]} from {100 * clean:.1f}, with paired 95% intervals"
+    names = table["condition"] + table["only"].map(lambda only: only and f" ({only} only)")
+    shares = table.drop(columns=["condition", "is_group", "metric", "p_value", "failed", "only"]).set_index(
+        names.rename("condition")
+    )
+    lines = run.summary() + [line for column, line in _COLUMN_NOTES.items() if column in table]
+    if "meaning_kept" in table:
+        lines.append(f"The entailment model is {entailment_model()}.")
+    elif table["words_changed"].any():
+        lines.append(
+            f"To see whether changed sentences keep their meaning, set VEX_NB_ENTAILMENT=nli:{ENTAILMENT_MODELS[0]}."
+        )
+    if failed := table.query("not is_group")["failed"].sum():
+        lines.append(f"{failed:,} rows are left out of the drops, since a request failed.")
+    return Findings(title, lines, ((100 * shares).round(1) + 0.0).astype(object).fillna("").reset_index())
 
-# %% ../../nbs/lib/reporting/report.ipynb #0c8dd565
+# %% ../../nbs/lib/reporting/report.ipynb #09d356c0
 def ssa_findings(*runs: Run) -> Findings:
     """Delta, OTR and the SSA factor of each run."""
     if not runs[0].labelled:
         return label_findings(runs[0])
     tables = [ssa(run).round(2).reset_index(names="quantity").assign(model=run.name) for run in runs]
     lines = [runs[0].summary()[0], "delta is in points, otr in percent, and ssa = delta x otr / 100."]
+    lines += [f"{run.name}: rows whose request failed are left out." for run in runs if not run.complete]
     for run in runs:
         scores, (_, gold, metric) = readable(run.scores()), main_measure(run)
         for s in scores[(scores["metric"] == metric) & (scores["gold"] == (gold or ""))].itertuples():

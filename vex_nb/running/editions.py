@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['made_earlier', 'move_aside', 'outdated']
 
-# %% ../../nbs/lib/running/editions.ipynb #70f96c79
+# %% ../../nbs/lib/running/editions.ipynb #4ad06eb9
 import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from typing import Any
 from ..base.errors import log
 from ..base.files import read_stored, write_failed
 from ..base.items import Dataset
+from ..base.kinds import TABLE, kind_of
 from ..generation.cache import ReplyCache
 from ..generation.model import EDITION
 from .options import Setup
@@ -57,8 +58,8 @@ _OURS = (
     "checkpoint.",
 )
 
-# %% ../../nbs/lib/running/editions.ipynb #7be44432
-def outdated(folder: Path, setup: Setup, data: Dataset | None = None) -> list[str]:
+# %% ../../nbs/lib/running/editions.ipynb #2ec50764
+def outdated(folder: Path, setup: Setup, data: Dataset | None = None, run_id: str = "") -> list[str]:
     """What this edition corrects in the run in `folder`, if that is `setup`'s run on `data`."""
     if not (folder / "run.json").is_file() or not made_earlier(
         old := read_stored(folder / "run.json", RUN_FORMAT)
@@ -71,4 +72,13 @@ def outdated(folder: Path, setup: Setup, data: Dataset | None = None) -> list[st
         and old.get("method", {}).get("name", "") == setup.method_name
         and (data is None or old["data"]["hash"] == data.fingerprint())
     )
-    return ReplyCache(setup.model, setup.options.cache).corrections(setup.task.scoring) if same else []
+    if not same:
+        return []
+    names, kind = {name.partition("@")[0] for name in setup.conditions}, old["data"]["kind"]
+    changed = {
+        "negated claims kept their gold labels": names & {"negation", "both"}
+        and (kind_of(kind).negated or kind == TABLE),
+        "entity shift left outlets and other names in place": "entity-shift" in names,
+    }
+    found = [reason for reason, applies in changed.items() if applies and old["id"] != run_id]
+    return found + ReplyCache(setup.model, setup.options.cache).corrections(setup.task.scoring)

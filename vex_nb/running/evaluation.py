@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Plan', 'evaluate', 'estimate']
 
-# %% ../../nbs/lib/running/evaluation.ipynb #29406603
+# %% ../../nbs/lib/running/evaluation.ipynb #f3385c62
 import inspect
 import itertools
 from collections import defaultdict
@@ -36,6 +36,7 @@ from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
 from ..methods.rounds import Rounds
 from ..methods.tasks import Task
+from ..perturbation.captions import TRUE_CAPTION, WrittenCaptions
 from ..perturbation.changes import measure_change
 from ..perturbation.conditions import Transform
 from .editions import move_aside, outdated
@@ -92,7 +93,7 @@ def _shard(samples: Mapping[int, Dataset], index: int, count: int) -> dict[int, 
     }
     return {seed: part for seed, part in parts.items() if len(part)}
 
-# %% ../../nbs/lib/running/evaluation.ipynb #c7732086
+# %% ../../nbs/lib/running/evaluation.ipynb #d3ea5350
 class Plan(Setup):
     """All the cases of a run, and the `job` that answers them. Takes the arguments of `evaluate`.
 
@@ -138,7 +139,7 @@ class Plan(Setup):
         """Get the replies, and save the run if `out` is given."""
         path = None if out is None else Path(out).expanduser()
         if path:
-            if reasons := outdated(path, self, self.data):
+            if reasons := outdated(path, self, self.data, self.id):
                 move_aside(path, reasons)
             check_folder(path, self.id, overwrite)
         answers = self.job.run(self.budget)
@@ -177,7 +178,7 @@ def _tables(plan: Plan, answers: Answers) -> tuple[pd.DataFrame, pd.DataFrame | 
         table = table.assign(**search_columns(job.asks))
     return with_evidence(table, [ask.evidence for ask in job.asks]), calls.reset_index(drop=True)
 
-# %% ../../nbs/lib/running/evaluation.ipynb #849c8abe
+# %% ../../nbs/lib/running/evaluation.ipynb #0726e643
 def _idle(plan: Plan) -> list[str]:
     job, asked = plan.job, defaultdict(list)
     keys: Any = job.keys if isinstance(job, Job) else [[call.key for call in ask.calls] for ask in job.asks]
@@ -196,8 +197,22 @@ def _idle(plan: Plan) -> list[str]:
         found.append(
             "The method scored no labels. For a prompt of its own, it must say ask(..., scoring=True)."
         )
+    for name, change in plan.conditions.items():
+        if isinstance(change, WrittenCaptions) and change.by_rule:
+            found.append(
+                f"{len(change.by_rule):,} captions of {name} are by rule: the image has no description, "
+                f"or {change.model.name} wrote nothing usable."
+            )
+        elif name.startswith("contradiction") and TRUE_CAPTION not in asked and asked[name] != asked["clean"]:
+            found.append(
+                f"The drop under {name} includes that of having any caption. Add the control: --perturb {TRUE_CAPTION}."
+            )
     if shift := plan.shift.result:
         events = {item.event or item.id for item in shift.data}
+        if shift.clean < 1:
+            found.append(
+                f"After entity shift, {1 - shift.clean:.0%} of items may still hold a name: see shifted/survivors.csv."
+            )
         if left := events - set(shift.mapping["event_id"]):
             found.append(
                 f"{len(left):,} of {len(events):,} events were not shifted, which lowers OTR and SSA."

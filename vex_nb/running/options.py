@@ -44,7 +44,7 @@ from ..perturbation.conditions import EntityShift, Transform, get_conditions
 from ..perturbation.entities import DEFAULT_SHIFTER
 from .sources import as_corpus, as_training, labelled_items, lessons_for
 
-# %% ../../nbs/lib/running/options.ipynb #31346214
+# %% ../../nbs/lib/running/options.ipynb #3c2c8678
 @dataclass(frozen=True)
 class RunOptions:
     """How one model is run on one task."""
@@ -58,6 +58,9 @@ class RunOptions:
         None,
         "for entity shift: a ner: model, a chat model, or the folder of an earlier shift",
         "--shifter SPEC",
+    )
+    captioner: ModelLike | None = option(
+        None, "a chat model that writes the contradicting captions", "--captioner SPEC"
     )
     method: str | Method | None = option(
         None,
@@ -156,7 +159,7 @@ def task_and_data(
     data = with_label_sets(data, base := get_task(base, **changes))
     return suited(base, data), data
 
-# %% ../../nbs/lib/running/options.ipynb #cdde0e19
+# %% ../../nbs/lib/running/options.ipynb #00ef787b
 class Setup:
     """The `model`, `task`, `data`, `conditions`, `method` and run's `options` that the arguments of `evaluate` name."""
 
@@ -184,7 +187,7 @@ class Setup:
         self.task, self.data = task_and_data(task, data, {"seeds": given.seed} | changes)
         check_model(self.model, self.task.scoring, self.budget)
         self.shift = EntityShift(given.shifter or DEFAULT_SHIFTER, given.cache, self.budget, dry)
-        self.conditions = get_conditions(given.perturb or (), self.task, self.shift)
+        self.conditions = get_conditions(given.perturb or (), self.task, self.shift, given.captioner)
         self.metrics, self.method = as_metrics(given.metrics), as_method(given.method)
         for metric in self.metrics.values():  # one that cannot work is refused before anything is paid for
             size = len(self.task.labels)

@@ -7,13 +7,13 @@ __all__ = ['CALL_COLUMNS', 'Case', 'predictions_table', 'with_evidence', 'eviden
            'calls_table', 'warnings_of', 'doubts_about', 'usage_of', 'settings_sent', 'task_record', 'versions',
            'run_record']
 
-# %% ../../nbs/lib/running/recording.ipynb #b51d5b74
+# %% ../../nbs/lib/running/recording.ipynb #a3a678f5
 import json
 import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -118,19 +118,17 @@ def evidence_of(row: Any) -> list[Evidence]:
     """The evidence that came with a row's verdict."""
     return evidence_list(json.loads(getattr(row, "evidence", None) or "[]"))
 
-# %% ../../nbs/lib/running/recording.ipynb #0ddab2cb
+# %% ../../nbs/lib/running/recording.ipynb #af451689
 def with_item_scores(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
     """`table` with its benchmark's `score_...` columns."""
     if not (scores_of := benchmark_of(data.kind).item_scores):
         return table
-    items = {item.id: item for item in data}
-    rows = [
-        scores_of(item, row.prediction if row.status == "ok" else None, evidence_of(row))
-        if item.labels
-        else {}
-        for row in table.itertuples()
-        for item in [items[row.item_id]]
-    ]
+    items, rows = {item.id: item for item in data}, []
+    for row in table.itertuples():  # a condition may have changed the labels
+        labels = {gold: getattr(row, f"gold_{gold}", "") for gold in data.label_sets}
+        item = replace(items[row.item_id], labels={k: v for k, v in labels.items() if v and pd.notna(v)})
+        verdict = row.prediction if row.status == "ok" else None
+        rows.append(scores_of(item, verdict, evidence_of(row)) if item.labels else {})
     return table.assign(**pd.DataFrame(rows, table.index, dtype=float).add_prefix("score_"))
 
 # %% ../../nbs/lib/running/recording.ipynb #a25a7e34
@@ -162,7 +160,7 @@ def calls_table(cases: Sequence[Case], calls: Sequence[Sequence[Call]]) -> pd.Da
     ]
     return _frame(rows, CALL_COLUMNS).set_axis([at for at, *_ in flat])
 
-# %% ../../nbs/lib/running/recording.ipynb #e3e20122
+# %% ../../nbs/lib/running/recording.ipynb #3881ea1e
 def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[str]:
     """Plain sentences about anything in the predictions `table` or its `calls` that bears on the scores."""
     found, total, counts = [], len(table), table["status"].value_counts()
@@ -176,7 +174,7 @@ def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[st
             else "Run the same command again to retry only those"
         )
         found.append(
-            f"{counts['error']:,} of {total:,} rows got no reply and count as wrong. {cure}. "
+            f"{counts['error']:,} of {total:,} rows got no reply and count as wrong, but are left out of comparisons. {cure}. "
             f"Commonest cause: {errors.most_common(1)[0][0]}"
         )
     if cut := int((calls["finish"] == "length").sum()):

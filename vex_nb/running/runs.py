@@ -33,7 +33,7 @@ from vex_nb.running.storage import (
     write_table,
 )
 
-# %% ../../nbs/lib/running/runs.ipynb #fbfe6779
+# %% ../../nbs/lib/running/runs.ipynb #980e849b
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
     """`predictions` has a row per item, offset, condition and seed. `info` is what run.json holds. `metrics` are your own."""
@@ -47,6 +47,7 @@ class Run:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.predictions.attrs["gold"] = self.info["task"]["gold"]
         if sets := self.info["data"].get("label_sets"):  # format 1 has none, and its golds' names tell them
             self.predictions.attrs.update(label_sets=sets, benchmark=self.info["data"]["kind"])
 
@@ -148,7 +149,7 @@ def _with_stored(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
     stored = stored[stored["metric"].isin(missing) & stored["condition"].isin(scores["condition"])]
     return pd.concat([scores, stored], ignore_index=True)
 
-# %% ../../nbs/lib/running/runs.ipynb #2ed45cca
+# %% ../../nbs/lib/running/runs.ipynb #bae0f90b
 def _summary(run: Run) -> list[str]:
     usage, rows = run.info["usage"], run.predictions
     sent, got = (
@@ -168,6 +169,11 @@ def _summary(run: Run) -> list[str]:
         f"{got} out. Model time: {usage['seconds']:,.0f} s. Cost: {cost}.",
         f"{int(rows['strict'].sum()):,} of {len(rows):,} replies had the strict [[Label]] form.",
         *([searched.format(**search)] if search else []),
+        *(
+            [f"The rest of its training mix: {filler}."]
+            if (filler := (run.info["model"].get("training") or {}).get("filler"))
+            else []
+        ),
         *(f"Note: {warning}" for warning in run.info["warnings"]),
     ]
 

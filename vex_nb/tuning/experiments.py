@@ -5,22 +5,25 @@
 # %% auto #0
 __all__ = ['Experiment', 'Tuning', 'Contaminating', 'instruction_tuning', 'contamination']
 
-# %% ../../nbs/lib/tuning/experiments.ipynb #6bd25d2c
+# %% ../../nbs/lib/tuning/experiments.ipynb #c4569bc6
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..base.errors import VexError
-from ..base.files import PathLike
+import pandas as pd
+
+from ..base.errors import VexError, log
+from ..base.files import PathLike, read_stored
 from ..base.items import Dataset
 from ..base.options import declared, take
 from ..data.formats import Source
 from ..data.splits import split_articles
-from ..generation.local.hf import HFModel
+from ..generation.local.hf import TRAINING_FORMAT, HFModel
 from ..generation.specs import ModelLike
 from ..methods.benchmark import benchmark_of, find_task
 from ..methods.tasks import Task
+from ..running.editions import made_earlier, move_aside
 from ..running.evaluation import evaluate
 from ..running.options import RunOptions, Setup
 from ..running.runs import Run
@@ -81,7 +84,7 @@ class Contaminating(Tuning):
 
 NOTEBOOKS.update({each.notebook: (each, declared(Training)) for each in (Tuning, Contaminating)})
 
-# %% ../../nbs/lib/tuning/experiments.ipynb #b86bc94f
+# %% ../../nbs/lib/tuning/experiments.ipynb #7e737479
 def instruction_tuning(
     model: str,
     data: Dataset,
@@ -95,10 +98,19 @@ def instruction_tuning(
     setup, out = Tuning(model, data, task, **options), Path(out)
     parts = split_articles(setup.data, split)
     train, validation = (examples_of(parts[name], setup.task) for name in ("train", "validation"))
-    record = finetune(setup.base, train, out / "adapter", validation, setup.training, "tuning", overwrite)
+    reasoned, old = sum(not each.answer.endswith("]]") for each in train), out / "adapter/training.json"
+    if reasoned and old.is_file() and made_earlier(read_stored(old, TRAINING_FORMAT)):
+        for part in filter(Path.is_dir, (out / "adapter", out / "after")):
+            move_aside(part, ["tuning left the data's rationales out"])
+    if setup.task.rationale and not setup.task.scoring and not reasoned:
+        log.warning("The data has no rationale column, so the tuned model learns to give a verdict alone.")
+    about = {"with_rationale": reasoned}
+    record = finetune(
+        setup.base, train, out / "adapter", validation, setup.training, "tuning", overwrite, about
+    )
     return setup.finish(record, parts["test"], out, "-tuned", overwrite)
 
-# %% ../../nbs/lib/tuning/experiments.ipynb #5a17b4d9
+# %% ../../nbs/lib/tuning/experiments.ipynb #dfcbcdf6
 def contamination(
     model: str,
     data: Dataset,
@@ -113,5 +125,18 @@ def contamination(
     setup.for_runs["perturb"] = ["entity-shift", *(setup.options.perturb or ())]
     filler = None if alpaca is None else load_alpaca(alpaca)
     mix = contaminated_mix(data, setup.task, filler, share, setup.training.training_seed)
-    record = finetune(setup.base, mix, out / "adapter", (), setup.training, "contamination", overwrite)
+    if filler is None and share < 1:
+        log.warning(
+            "The rest of the mix is generated arithmetic, and not the paper's Alpaca data. Give alpaca= (--alpaca FILE)."
+        )
+    given = "a table" if isinstance(alpaca, pd.DataFrame) else Path(str(alpaca)).name
+    about = {
+        "share": share,
+        "filler": "nothing"
+        if share == 1
+        else "generated arithmetic, not Alpaca"
+        if filler is None
+        else given,
+    }
+    record = finetune(setup.base, mix, out / "adapter", (), setup.training, "contamination", overwrite, about)
     return setup.finish(record, data, out, "-contaminated", overwrite)

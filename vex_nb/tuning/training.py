@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Training', 'Learner', 'finetune']
 
-# %% ../../nbs/lib/tuning/training.ipynb #2f7e1ca3
+# %% ../../nbs/lib/tuning/training.ipynb #5cb961c3
 import itertools
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ class Training:
     def __post_init__(self) -> None:
         check_limits(self)
 
-# %% ../../nbs/lib/tuning/training.ipynb #27252203
+# %% ../../nbs/lib/tuning/training.ipynb #f021c541
 class Learner:
     """A model with fresh adapters and its optimiser."""
 
@@ -167,7 +167,10 @@ class Learner:
         def count(at: int, reply: Reply) -> None:
             if reply.error:
                 raise VexError(f"A validation example failed: {reply.error}")
-            counts[choices.index(examples[at].answer), choices.index(reply.text)] += 1
+            counts[
+                [examples[at].answer.startswith(each) for each in choices].index(True),
+                choices.index(reply.text),
+            ] += 1
 
         engine = Engine(
             self.network.eval().get_base_model(), self.prompter, self.model.share_prefixes, None, {}
@@ -231,7 +234,7 @@ def _loop(
         progress.show(step)
     return state
 
-# %% ../../nbs/lib/tuning/training.ipynb #97dc4e64
+# %% ../../nbs/lib/tuning/training.ipynb #717d24b6
 def finetune(
     model: HFModel,
     examples: Sequence[Example],
@@ -240,8 +243,9 @@ def finetune(
     settings: Training | None = None,
     purpose: str = "tuning",
     overwrite: bool = False,
+    about: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Train an adapter into `out`, to be used as `hf:<out>`, and return its record. Calling again resumes."""
+    """Train an adapter into `out`, to be used as `hf:<out>`, and return its record, with `about`. Calling again resumes."""
     if not isinstance(model, HFModel) or model.checkpoint.base:
         raise VexError("Only an hf: model that is not already an adapter can be fine-tuned.")
     if not examples:
@@ -267,6 +271,7 @@ def finetune(
         "base_name": model.name,
         "settings": asdict(settings),
         "examples": len(examples),
+        **(about or {}),
     }
     old = (
         read_stored(folder / "training.json", TRAINING_FORMAT) if (folder / "training.json").is_file() else {}

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['NERModel']
 
-# %% ../../../nbs/lib/generation/local/ner.ipynb #a6892cab
+# %% ../../../nbs/lib/generation/local/ner.ipynb #913edfd2
 import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...base.errors import need
-from .checkpoints import find_checkpoint, placement, pretrained
+from .checkpoints import find_checkpoint
+from .embedding import encoder
 from ..model import Deliver, Model, Reply, Request
 
 # %% ../../../nbs/lib/generation/local/ner.ipynb #3da1eb0e
@@ -20,7 +21,7 @@ def _name(text: str, span: Mapping[str, Any]) -> list[object]:
     rest = re.split(r"\W", text[span["end"] :], maxsplit=1)[0]
     return [text[span["start"] : span["end"]] + rest, span["entity_group"], round(float(span["score"]), 3)]
 
-# %% ../../../nbs/lib/generation/local/ner.ipynb #ebefd660
+# %% ../../../nbs/lib/generation/local/ner.ipynb #d807a27d
 class NERModel(Model):
     """A token classifier with the kinds PER, LOC, ORG and MISC."""
 
@@ -33,13 +34,8 @@ class NERModel(Model):
         return {"kind": "ner"} | self.checkpoint.identity()
 
     def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
-        transformers, (device, _) = need("transformers", "local"), placement(None, None)
-        before = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # such checkpoints carry an unused pooler, and loading says so at length
-        classifier = transformers.AutoModelForTokenClassification
-        network = pretrained(classifier, self.checkpoint, dtype="float32", device_map=device)
-        transformers.logging.set_verbosity(before)
-        tokenizer = pretrained(transformers.AutoTokenizer, self.checkpoint)
+        transformers = need("transformers", "local")
+        network, tokenizer = encoder(self.checkpoint.name, "AutoModelForTokenClassification")
         options = {"tokenizer": tokenizer, "aggregation_strategy": "first", "stride": 32}
         find = transformers.pipeline("ner", network, **options)
         for index, request in enumerate(requests):

@@ -174,3 +174,59 @@ def test_only_the_oldest_evidence_is_cut(count, room):
 def test_options_that_were_cut_off_are_no_verdict():
     text = "Let me weigh it.\n1. **Real**: it would be confirmed. It is not.\n2. **Fake**: the evidence would have to"
     assert TASK.read(vx.Reply(text, "length")) == (None, False, "truncated")
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("<|channel>thought\n", "<channel|>"),
+        ("<seed:think>", "</seed:think>"),
+        ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+        ("<|begin_of_thought|>", "<|end_of_thought|><|begin_of_solution|>"),
+        ("<|think_start|>", "<|think_end|>"),
+        ("<｜begin▁of▁thinking｜>", "<｜end▁of▁thinking｜>"),
+        ("<|inner_prefix|>", "<|inner_suffix|>"),
+        ("<acme:reasoning>", "</acme:reasoning>"),
+        ("[THINKING]", "[/THINKING]"),
+        ("<|think|>", "<|/think|>"),
+    ],
+)
+def test_a_guess_inside_any_thinking_marks_is_no_verdict(start, end):
+    guess, labels = "A first guess is [[Fake]].", ["real", "fake"]
+    for reply in (f"{start}{guess}{end}Real<|END_RESPONSE|>", f"{guess}{end}Real"):
+        assert parse_verdict(reply, labels) == ("real", False)
+    assert parse_verdict(start + guess, labels) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ("The claim is fake and has no support.", "fake"),
+        ("The claim is real but needs context.", "real"),
+        ("The article is likely real from what two outlets report.", "real"),
+        ("This statement is fake with no basis in the headlines.", "fake"),
+        ("The photo is fake. It was edited.", "fake"),
+        ("The photo is real, but the claim is fake.", "fake"),
+        ("The claim is fake. The photo is real.", "fake"),
+        ("Fake. The opposite claim is real.", "fake"),
+        ("The claim is real. Wait, no: the claim is fake.", "fake"),
+        ("The claim is real. He has a habit of labeling them as 'fake news'.", "real"),
+        ("The claim is real. Critics rated it as fake.", "real"),
+        ("The claim is real. It was marked as fake by a blogger.", "real"),
+        ("The claim is real. The mayor said that the claim is fake.", "real"),
+        ("Real. He called it: 'fake news'", "real"),
+        ("The mayor insists the story is fake.", None),
+        ("I would say the claim is fake.", "fake"),
+        ("I would classify this claim as fake.", "fake"),
+        ("It can be classified as fake.", "fake"),
+        ("The evidence says that the claim is real.", "real"),
+        ("The mayor said it rained, so the claim is real.", "real"),
+        ("The claim is real estate fraud.", None),
+    ],
+)
+def test_verdicts_in_prose(reply, verdict):
+    assert parse_verdict(reply, ["real", "fake", "ambiguous"])[0] == verdict
+
+
+def test_likely_as_an_adverb_is_no_verdict():
+    assert parse_verdict("The image is likely from a stock site.", ["likely", "unlikely"])[0] is None

@@ -16,7 +16,7 @@ __all__ = ['AVERITEC', 'Benchmark', 'Budget', 'Corpus', 'Dataset', 'Evidence', '
            'score', 'score_slices', 'scorecard', 'search_agent', 'shift_entities', 'shortcuts', 'slice_evidence',
            'split_articles', 'ssa', 'storylines', 'sweep', 'to_label_studio', 'verify', 'vote']
 
-# %% ../nbs/lib/api.ipynb #d5247ee9
+# %% ../nbs/lib/api.ipynb #1aebb080
 from .base.errors import VERSION, Stopped, VexError
 from .base.items import Dataset, Evidence, Item
 from .benchmarks.averitec import AVERITEC
@@ -43,7 +43,7 @@ from .data.splits import leaks, split_articles
 from .figures.audit import audit
 from .figures.drawing import draw_figures
 from .figures.published import printed
-from .generation.budget import Budget
+from .generation.caps import Budget
 from .generation.model import Model, Reply, Request
 from .generation.specs import get_model
 from .judging.judges import judge, load_judgement

@@ -4,21 +4,27 @@
 
 # %% auto #0
 __all__ = ['PathLike', 'write_failed', 'replacing', 'write_text', 'write_json', 'check_format', 'read_stored', 'write_csv',
-           'slug', 'shipped']
+           'slug', 'shipped', 'alone']
 
-# %% ../../nbs/lib/base/files.ipynb #3cb4a67c
+# %% ../../nbs/lib/base/files.ipynb #5a528837
 import json
 import os
 import re
+import socket
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pandas as pd
 
-from .errors import VexError
+from .errors import VexError, log
+from .hashing import digest
+from .secrets import without_keys
 
 # %% ../../nbs/lib/base/files.ipynb #100e349d
 PathLike = str | os.PathLike[str]
@@ -31,14 +37,31 @@ def write_failed(path: PathLike, error: OSError) -> VexError:
         "the same command again; what was stored before is intact."
     )
 
-# %% ../../nbs/lib/base/files.ipynb #6f698972
+# %% ../../nbs/lib/base/files.ipynb #ab925add
+_SCRATCH = re.compile(r"\.[0-9a-f]{8}-(\w{6})-(\d+)\..+")
+_HOST = digest(socket.gethostname())[:6]
+
+
+@lru_cache(maxsize=4096)
+def _clear_scratch(folder: Path) -> None:
+    import psutil
+
+    for path in folder.glob(".*"):
+        with suppress(OSError):
+            if (found := _SCRATCH.fullmatch(path.name)) and found[1] == _HOST:
+                None if psutil.pid_exists(int(found[2])) else path.unlink()
+            elif found and time.time() - path.stat().st_mtime > 86400:
+                path.unlink()
+
+# %% ../../nbs/lib/base/files.ipynb #2dd9f01b
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` when the block ends well."""
     path = Path(path)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{_HOST}-{os.getpid()}.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _clear_scratch(path.parent.absolute())
         try:
             yield scratch
             scratch.replace(path)
@@ -47,7 +70,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     except OSError as error:
         raise write_failed(path, error) from error
 
-# %% ../../nbs/lib/base/files.ipynb #bc051805
+# %% ../../nbs/lib/base/files.ipynb #d17c2cba
 def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text, all or nothing."""
     with replacing(path) as scratch:
@@ -55,8 +78,8 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_json(path: PathLike, value: object) -> None:
-    """Write indented JSON, all or nothing."""
-    write_text(path, json.dumps(value, indent=2, default=str) + "\n")
+    """Write indented JSON without any key, all or nothing."""
+    write_text(path, json.dumps(without_keys(value), indent=2, default=str) + "\n")
 
 # %% ../../nbs/lib/base/files.ipynb #cb2d6519
 def check_format(record: Mapping[str, Any], newest: int, path: PathLike) -> None:
@@ -106,3 +129,23 @@ def shipped(name: str) -> Path:
 
     package = Path(vex_nb.__file__).parent
     return (package / "shipped" if (package / "shipped/nbs").is_dir() else package.parent) / name
+
+# %% ../../nbs/lib/base/files.ipynb #3f3b55b6
+@contextmanager
+def alone(path: Path, waiting: str = "") -> Iterator[None]:
+    """Hold the lock file at `path`. `waiting` is logged if that takes more than a second."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise write_failed(path.parent, error) from error
+    lock = filelock.FileLock(path)
+    with suppress(OSError, NotImplementedError):
+        try:
+            lock.acquire(timeout=1 if waiting else -1, poll_interval=0.005)
+        except filelock.Timeout:
+            log.warning(waiting)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

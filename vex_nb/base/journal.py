@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Record', 'Journal']
 
-# %% ../../nbs/lib/base/journal.ipynb #487a77ed
+# %% ../../nbs/lib/base/journal.ipynb #01e47199
 import json
 import os
 import threading
@@ -17,11 +17,12 @@ from typing import IO, Any
 
 from .errors import log
 from .files import check_format, write_failed
+from .secrets import without_keys
 
 # %% ../../nbs/lib/base/journal.ipynb #cd648379
 Record = dict[str, Any]
 
-# %% ../../nbs/lib/base/journal.ipynb #08465b74
+# %% ../../nbs/lib/base/journal.ipynb #397372c4
 class Journal:
     """The JSON lines files in `folder`. Every record has a `key`."""
 
@@ -39,14 +40,15 @@ class Journal:
                 file.seek(self._read_to.get(path, 0))
                 for line in file:
                     if line.endswith(b"\n"):
-                        if record := self._parse(line, path):
+                        if record := self.parse(line, path):
                             yield record
                         self._read_to[path] = self._read_to.get(path, 0) + len(line)
 
-    def _parse(self, line: bytes, path: Path) -> Record | None:
+    def parse(self, line: bytes, path: Path) -> Record | None:
+        """The record in a line of one of the files, if it holds one."""
         try:
             record = json.loads(line)
-        except ValueError:
+        except (ValueError, RecursionError):
             record = None
         if isinstance(record, dict) and "key" in record:
             return record
@@ -72,7 +74,7 @@ class Journal:
         self._path = self._path or self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl"
         file = self._path.open("ab", buffering=0)
         if not file.tell():
-            self._write(file, {"format": self.version, **self.header})
+            self._write(file, {"format": self.version, **without_keys(self.header)})
         return file
 
     def _write(self, file: IO[bytes], record: Mapping[str, Any]) -> None:

@@ -54,13 +54,14 @@ def check_limits(instance: Any) -> None:
             wanted = " and ".join(_LIMITS[how].format(n) for how, n in limits)
             raise VexError(f"{name} must be {wanted}, not {value}.")
 
-# %% ../../nbs/lib/base/options.ipynb #a812b296
+# %% ../../nbs/lib/base/options.ipynb #48034ca3
 def _split(value: Any, shape: Any) -> Any:
     if shape is Mapping and isinstance(value, str):
         pairs = (part.partition("=") for part in re.split(r"\n|,(?=[^,=\n]*=)", value) if part.strip())
         return {name.strip(): meaning.strip(", ") if equals else None for name, equals, meaning in pairs}
     if shape in (Sequence, list) and isinstance(value, str):
-        parts = re.split(r"[,\n]", value.strip("[]() \n"))
+        bracketed = re.fullmatch(r"(?s)\[([^\[\]]*)\]|\(([^()]*)\)|\[(['\"].*)\]", value.strip())
+        parts = re.split(r"[,\n]", "".join(bracketed.groups("")) if bracketed else value)
         return [text for part in parts if (text := part.strip(" '\""))]
     if shape in (Sequence, list):
         return list(value) if isinstance(value, Iterable) else [value]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AVERITEC', 'load_averitec', 'evidence_meteor']
 
-# %% ../../nbs/lib/benchmarks/averitec.ipynb #ee5287a2
+# %% ../../nbs/lib/benchmarks/averitec.ipynb #39201a0e
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,11 @@ from ..base.files import write_json
 from ..base.items import Dataset, Evidence, Item
 from .makers import every_row, gold_of, split_file
 from .meteor import meteor
+from ..data.dates import DateReader
 from ..data.documents import evidence_list
 from ..data.formats import Source, as_text
 from ..data.reading import Row, read_rows
-from ..data.values import DateReader, read_list, read_nested
+from ..data.values import read_list, read_nested
 from ..generation.specs import BASELINES
 from ..methods.benchmark import Benchmark
 from ..running.runs import Run

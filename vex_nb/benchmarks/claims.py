@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CLAIM_LABELS', 'claim_label', 'nested_evidence', 'read_evidence', 'load_claims']
 
-# %% ../../nbs/lib/benchmarks/claims.ipynb #8d17639d
+# %% ../../nbs/lib/benchmarks/claims.ipynb #450bd869
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -18,10 +19,11 @@ import pandas as pd
 from ..base.errors import Notes, VexError
 from ..base.hashing import digest
 from ..base.items import Dataset, Evidence, Item
+from ..data.dates import DateReader
 from ..data.evidence import OFFSETS, known_by
 from ..data.formats import Source, as_text, squash
 from ..data.reading import Row, read_rows
-from ..data.values import DateReader, read_label, read_nested
+from ..data.values import read_label, read_nested
 
 # %% ../../nbs/lib/benchmarks/claims.ipynb #82504836
 CLAIM_LABELS = ("real", "fake", "ambiguous")
@@ -80,6 +82,43 @@ def read_evidence(cells: Mapping[str, Any], row: Row, dates: DateReader, notes: 
         title, as_text(cells.get("evidence_source")), published, as_text(cells.get("evidence_id"))
     )
 
+# %% ../../nbs/lib/benchmarks/claims.ipynb #636d33cd
+def _has_flat_evidence(rows: Sequence[Row], columns: Mapping[str, str], notes: Notes) -> bool:
+    named = {
+        name: header
+        for row in rows
+        for name, header in row.headers.items()
+        if name in ("evidence_title", "evidence_date")
+    }
+    if any(name in columns or squash(header).startswith("evidence") for name, header in named.items()):
+        return True
+    claims = [
+        (row.text("claim_id") or row.text("claim"), row.text("evidence_title"))
+        for row in rows
+        if row.text("evidence_title")
+    ]
+    repeated = len(set(claims)) > len(dict(claims))
+    if not repeated and (title := named.get("evidence_title")):
+        notes.add(
+            f"The column {title!r} was taken as the claim's own headline, and not shown. If it is "
+            f"evidence, pass columns={{'evidence_title': {title!r}}}"
+        )
+    return repeated
+
+
+def _check_signs(row: Row, columns: Mapping[str, str]) -> None:
+    """R writes a dot for both + and -."""
+    for name, header in row.headers.items():
+        if (
+            re.fullmatch(r"label_[1-9]\d*", name)
+            and re.search(r"\.\d", header)
+            and header not in columns.values()
+        ):
+            raise row.error(
+                f"the column {header!r} has lost its sign. Rename it, or say which it "
+                f"is: columns={{'label_-{name[6:]}': {header!r}}}."
+            )
+
 # %% ../../nbs/lib/benchmarks/claims.ipynb #1e145bb0
 def _join(
     source: Source, claims: Mapping[str, Item], rows: Sequence[Row], notes: Notes
@@ -130,7 +169,7 @@ def _slices(
         items.append(replace(claim, offset=k, evidence=known_by(evidence, day, k), labels=labels, meta={}))
     return items
 
-# %% ../../nbs/lib/benchmarks/claims.ipynb #8512994f
+# %% ../../nbs/lib/benchmarks/claims.ipynb #390df5d6
 def load_claims(
     source: Source,
     evidence: Source | None = None,
@@ -143,10 +182,19 @@ def load_claims(
 ) -> Dataset:
     """Load a table with `claim`, `label` and `date` columns. `columns` maps our names to yours."""
     notes, columns = Notes(), dict(columns or {})
-    known = _CLAIM | _EVIDENCE | {f"label_{k}": [f"inf_{k}"] for k in offsets}
+    known = (
+        _CLAIM
+        | _EVIDENCE
+        | {
+            f"label_{k}": [f"inf_{k}", f"label_t{k}", f"label_{'minus' if k < 0 else 'plus'}_{abs(k)}"]
+            for k in offsets
+        }
+    )
     own = {name: column for name, column in columns.items() if evidence is None or name not in _EVIDENCE}
     rows = list(read_rows(source, known, ["claim", "label", "date"], notes, own, encoding))
     extra: list[Row] = []
+    _check_signs(rows[0], own)
+    has_flat = _has_flat_evidence(rows, own, notes)
     if evidence is not None:
         known = _EVIDENCE | {
             "claim_id": [columns.get("claim_id", "")],
@@ -167,7 +215,7 @@ def load_claims(
         if claim.id not in claims and not (claim.text and claim.labels["cls"] and claim.date):
             notes.add("Skipped rows without a claim, a label or a date", row.where)
             continue
-        flat = [row.cells] if row.text("evidence_title") or row.text("evidence_date") else []
+        flat = [row.cells] if has_flat and (row.text("evidence_title") or row.text("evidence_date")) else []
         if claim.id in claims and not (records or flat):
             notes.add("Skipped repeated claims", row.where)
         claims.setdefault(claim.id, claim)

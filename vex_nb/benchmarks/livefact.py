@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LIVEFACT_TEMPLATE', 'LIVEFACT', 'event_day', 'is_release', 'load_livefact', 'demo_livefact', 'save_livefact']
 
-# %% ../../nbs/lib/benchmarks/livefact.ipynb #6d83850c
+# %% ../../nbs/lib/benchmarks/livefact.ipynb #723f97f0
 import itertools
 import json
 import re
@@ -21,11 +21,11 @@ from ..base.errors import Notes, VexError
 from ..base.files import PathLike, shipped, write_json, write_text
 from ..base.items import Dataset, Evidence, Item
 from .claims import CLAIM_LABELS, claim_label, load_claims, nested_evidence, read_evidence
+from ..data.dates import DateReader
 from ..data.evidence import OFFSETS, future_evidence, slice_evidence
 from ..data.formats import Source
 from ..data.reading import Row, read_rows
 from ..data.sources import RELEASE_FORMAT, locate, release_card, table_files
-from ..data.values import DateReader
 from ..methods.benchmark import Benchmark, Measure
 from ..methods.tasks import Task
 

@@ -51,13 +51,13 @@ RISKS = {  # the repository's subdomains, as the paper's Figure 12 assigns them
     ),
 }
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #8f16618f
+# %% ../../nbs/lib/benchmarks/risk.ipynb #5a8c5b6e
 def load_ratings(run: Run, source: Source | None = None) -> pd.DataFrame:
     """The ratings of a run's rationales; empty if there are none."""
     sources: Sequence[Source] = [] if source is None else [source]
     if source is None and run.folder:
         sources = sorted(run.folder.glob("ratings*.csv"))
-    notes, known, rows = Notes(), set(run.predictions["item_id"]), []
+    notes, known, rows = Notes(), set(run.rows["item_id"]), []
     columns = {"item_id": ["unique_id"], "clarity": ["rc"], "correctness": ["pc"], "run_id": []}
     for row in (row for each in sources for row in read_rows(each, columns, ["item_id", "clarity"], notes)):
         if row.text("run_id") not in ("", run.info["id"]):
@@ -165,14 +165,14 @@ def _transparency(ratings: pd.DataFrame) -> dict[str, Any]:
     passed = Resampler(means["item_id"]).mean(means["item_id"], means["clarity"] >= 4)
     return _row("R4", "Rated rationales", len(means), interval(passed, Scale(len(means), len(means))))
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #cb6f0d93
+# %% ../../nbs/lib/benchmarks/risk.ipynb #6c2bb472
 def _indicators(
     run: Run, domains: Mapping[str, Sequence[str]], ratings: pd.DataFrame
 ) -> Iterator[dict[str, Any]]:
     gold = str(main_measure(run)[1])
-    rows = slim(run.predictions).dropna(subset=f"gold_{gold}")
+    rows = slim(run.rows).dropna(subset=f"gold_{gold}")
     metric, clean = _metric_of(rows, gold), rows[(rows["condition"] == "clean") & (rows["status"] != "error")]
-    categories = run.predictions.loc[clean.index, "categories"]
+    categories = run.rows.loc[clean.index, "categories"]
     parts = {name: clean[_in_domain(categories, wanted)] for name, wanted in domains.items()}
     for name, part in ({"All articles": clean} | parts).items():
         yield _missed(name, part, gold, metric, defined=bool(domains.get(name, True)))
@@ -220,7 +220,7 @@ class Scorecard:
     def _repr_html_(self) -> str:
         return block(_PAGE, title=self.title, lines=self.lines, risks=RISKS, shown=self._shown())
 
-# %% ../../nbs/lib/benchmarks/risk.ipynb #7d21997e
+# %% ../../nbs/lib/benchmarks/risk.ipynb #ba7d9301
 def scorecard(
     run: Run, domains: Mapping[str, Sequence[str]] | None = None, ratings: Source | None = None
 ) -> Scorecard:
@@ -228,14 +228,12 @@ def scorecard(
     if run.info["data"]["kind"] == "livefact":
         raise VexError("The scorecard is for runs on articles, such as vldbench-multimodal.")
     mine = {name: read_list(kinds) for name, kinds in (domains or {}).items()}
-    categories = run.predictions["categories"].unique()
+    categories = run.rows["categories"].unique()
     known = sorted({name.lower() for kinds in categories for name in kinds.split("; ")})
     if strange := [name for kinds in mine.values() for name in kinds if name.lower() not in known]:
         log.warning(str(unknown("category in this run:", strange[0].lower(), known)))
     table = pd.DataFrame(_indicators(run, {**DOMAINS, **mine}, load_ratings(run, ratings)))
-    silent = (
-        run.predictions.loc[run.predictions["condition"] == "clean", "status"].isin(FAILURES[:3])
-    ).mean()
+    silent = (run.rows.loc[run.rows["condition"] == "clean", "status"].isin(FAILURES[:3])).mean()
     lines = [
         run.summary()[0],
         f"Scored on the {main_measure(run)[1]} label. ± is the SD over seeds. {silent:.0%} of clean replies had no verdict.",

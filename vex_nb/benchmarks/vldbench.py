@@ -6,7 +6,7 @@
 __all__ = ['ARTICLE_LABELS', 'VLDBENCH_TEXT_TEMPLATE', 'VLDBENCH_MULTIMODAL_TEMPLATE', 'VLDBENCH', 'load_vldbench',
            'demo_vldbench']
 
-# %% ../../nbs/lib/benchmarks/vldbench.ipynb #d965791e
+# %% ../../nbs/lib/benchmarks/vldbench.ipynb #97f42f5a
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,11 +19,12 @@ from ..base.errors import Notes, VexError
 from ..base.files import PathLike, shipped
 from ..base.hashing import digest
 from ..base.items import Dataset, Item
+from ..data.dates import DateReader
 from ..data.formats import TABLE_SUFFIXES, Source, as_text
 from ..data.pictures import ImageFolder, image_folder, picture_of
 from ..data.reading import Row, read_rows
 from ..data.sources import locate, release_card, table_files
-from ..data.values import DateReader, read_label, read_list
+from ..data.values import read_label, read_list
 from ..methods.benchmark import Benchmark
 from ..methods.tasks import Task
 

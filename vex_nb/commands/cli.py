@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['copy_workspace', 'main']
 
-# %% ../../nbs/lib/commands/cli.ipynb #86bfa911
+# %% ../../nbs/lib/commands/cli.ipynb #e8fa9982
 import io
 import shutil
 import sys
@@ -23,14 +23,14 @@ from .sweep import sweep
 from ..construction.feeds import WORLD_FEED, collect
 from ..figures.drawing import draw_figures
 from ..generation.api.secrets import check_no_secrets
-from ..generation.budget import describe_estimate
+from ..generation.gauge import describe_estimate
 from ..publishing.packing import pack, sha256_of
 from ..publishing.results import results_table
 from ..publishing.verifying import verify
 from ..running.notebooks import execute_run
 from ..running.parameters import Parameters
 
-# %% ../../nbs/lib/commands/cli.ipynb #5c37f0ad
+# %% ../../nbs/lib/commands/cli.ipynb #4e6b7e7a
 def _report(notebook: str, given: dict[str, Any]) -> int:
     result = execute_run(notebook, given)
     print(f"{result['text']}\n\nReport: {result['report']}")
@@ -39,7 +39,7 @@ def _report(notebook: str, given: dict[str, Any]) -> int:
 
 def _run(given: dict[str, Any]) -> int:
     if given.pop("dry_run", False):
-        print(describe_estimate(Parameters.of(given).plan(dry=True).job.estimate()))
+        print(describe_estimate(Parameters.of(given).plan(dry=True).estimate()))
         return 0
     return _report("evaluate", given)
 

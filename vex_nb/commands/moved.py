@@ -13,13 +13,14 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-# %% ../../nbs/lib/commands/moved.ipynb #9d9e5e69
+# %% ../../nbs/lib/commands/moved.ipynb #f7e86800
 MOVED = {
     "browser": "reporting.browser reporting.cards",
     "cli": "commands.cli",
     "conditions": "perturbation.conditions",
     "core": "base.errors base.hashing",
-    "data.cells": "data.values",
+    "data.cells": "data.values data.dates",
+    "data.values": "data.dates",
     "data.claims": "benchmarks.claims",
     "data.decoding": "base.decoding",
     "data.demo": "benchmarks.livefact benchmarks.vldbench",
@@ -28,14 +29,16 @@ MOVED = {
     "data.tables": "data.reading data.formats",
     "data.vldbench": "benchmarks.vldbench data.pictures",
     "drawing": "figures.drawing",
-    "evaluation": "running.evaluation running.options",
+    "evaluation": "running.evaluation running.options running.plans",
     "evidence": "data.evidence",
     "files": "base.files",
     "flags": "commands.flags",
+    "generation.api.secrets": "base.secrets",
     "generation.anthropic_api": "generation.api.anthropic_api",
     "generation.asking": "generation.jobs",
     "generation.batches": "generation.api.batches",
     "generation.batching": "generation.local.padded",
+    "generation.budget": "generation.caps generation.gauge",
     "generation.checkpoints": "generation.local.checkpoints",
     "generation.dispatch": "generation.api.dispatch generation.api.faults",
     "generation.local": "generation.local.hf generation.local.prompting",
@@ -47,7 +50,7 @@ MOVED = {
     "generation.packing": "generation.local.weights",
     "generation.prefix": "generation.local.prefix generation.local.trees",
     "generation.prompting": "generation.local.prompting",
-    "generation.remote": "generation.api.remote generation.api.secrets",
+    "generation.remote": "generation.api.remote generation.api.secrets base.secrets",
     "generation.sampling": "generation.local.sampling",
     "images": "base.images",
     "items": "base.items benchmarks.claims benchmarks.vldbench",

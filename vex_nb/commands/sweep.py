@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Sweep', 'sweep']
 
-# %% ../../nbs/lib/commands/sweep.ipynb #6734d8c8
+# %% ../../nbs/lib/commands/sweep.ipynb #c675a99b
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import chdir, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..base.errors import VexError, each_note_once, log
 from ..base.files import PathLike, slug, write_csv
 from ..base.settings import folder, settings_file
 from ..figures.drawing import draw_figures
+from ..generation.caps import SHARED_CAP
 from ..publishing.results import results_table
 from ..running.editions import outdated
 from ..running.kernels import Place
@@ -58,7 +59,7 @@ def _row(cell: Cell, status: str) -> dict[str, Any]:
     shown = {name: cell.about[name] for name in ("model", "task", "data", "seeds", "conditions", "rows")}
     return {"cell": cell.name, **shown, "status": status}
 
-# %% ../../nbs/lib/commands/sweep.ipynb #6f2a10d4
+# %% ../../nbs/lib/commands/sweep.ipynb #d384282e
 def _dry_run(cells: Sequence[Cell], todo: Sequence[Cell], home: Path) -> Sweep:
     nothing = {"requests": 0, "cost_low": 0.0, "cost_high": 0.0}
     rows = [
@@ -77,7 +78,7 @@ def _dry_run(cells: Sequence[Cell], todo: Sequence[Cell], home: Path) -> Sweep:
     table["cost"] = list(map(cost, table["cost_low"], table["cost_high"]))
     total = f"Estimated cost: {cost(table['cost_low'].sum(), table['cost_high'].sum())}"
     if unpriced := int(table["cost_high"].isna().sum()):
-        total += f", and unknown for {unpriced} cell(s) with no price in settings.ini or a paid shifter"
+        total += f", and unknown for {unpriced} cell(s) with no price in settings.ini"
     lines = [f"{len(todo)} of {len(cells)} cells to do. Nothing was sent.", f"{total}."]
     if any(cell.given.method for cell in todo):
         lines.append("For a method, that is its first open round. More follow if it asks again.")
@@ -106,7 +107,7 @@ def _statuses(
         log.warning(f"[{n}/{len(todo)}] {cell.about['model']} on {cell.about['task']}: {outcome['status']}")
     return table
 
-# %% ../../nbs/lib/commands/sweep.ipynb #766a0982
+# %% ../../nbs/lib/commands/sweep.ipynb #f3479fb5
 def sweep(
     name: str,
     settings: Mapping[str, Any] | None = None,
@@ -136,6 +137,10 @@ def sweep(
         ]
         if dry_run:
             return _dry_run(cells, todo, home)
+    if totals := [cap for cell in cells if (cap := cell.about["total_cost"]) is not None]:
+        place = replace(
+            place, variables={**place.variables, SHARED_CAP: f"{min(totals)}:{home / '.spending'}"}
+        )
     with closing(run_cells(todo, home, place, jobs, scheduler)) as outcomes:
         table = _statuses(cells, todo, home, outcomes)
     bad = table[~table["status"].isin(["done", "skipped"])]

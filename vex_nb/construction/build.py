@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Build']
 
-# %% ../../nbs/lib/construction/build.ipynb #936f25c4
+# %% ../../nbs/lib/construction/build.ipynb #9f27fbbd
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..base.items import Dataset
 from ..base.options import check_limits, option, typed
 from .workshop import Workshop
 from ..data.formats import Source
-from ..generation.budget import Budget
+from ..generation.caps import Budget
 from ..generation.model import Request
 from ..generation.specs import ModelLike, get_model
 from ..reviewing.outcomes import Reviewed, apply_reviews

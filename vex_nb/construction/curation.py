@@ -33,8 +33,11 @@ from .workshop import Stage, Workshop
 from ..data.formats import as_text
 from ..data.splits import article_marks
 
-# %% ../../nbs/lib/construction/curation.ipynb #ce85d78b
+# %% ../../nbs/lib/construction/curation.ipynb #6d453361
 _STREET = r"(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Terrace|Crescent|Highway|Parkway"
+_STREET += (
+    r"|(?:Dr|Ct|Pl|Hwy|Pkwy|Cir|Ter|Sq|Trl|Cres)(?!\.? (?!Apt|Suite|Unit)[A-Z][a-z])|Circle|Trail|Plaza"
+)
 _STREET += r"|(?<!Supreme )(?<!High )(?<!District )Court)"
 _NO_ADDRESS = rf"(?!\w+ (?:{'|'.join(calendar.month_name[1:])}|(?:Wall|Downing|Fleet) Street)\b)"
 _NO_YEAR = r"(?!(?<=(?i:\bin|\bby|\bof) )(?:19|20)\d\d )(?!(?<=(?i:the) )(?:19|20)\d\d )"
@@ -45,7 +48,8 @@ _PERSONAL = {
     rf"{_STREET}\b(?:\.?,? (?:Apt|Apartment|Suite|Unit)\.? ?#?\w+)?|\bP\.? ?O\.? Box \d+",
     "[phone]": r"(?<![\w$€£,/-])(?<!\d\.)(?:\+\d(?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}"
     r"|\d{3} \d{3} \d{4}"
-    r"|(?!\d\d?[/-]\d\d?[/-]\d{4}\b)\(?0\d{1,4}\)?(?:[ /-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} ?\d{6})(?![\w-]|[.,]\d)",
+    r"|(?![0-3]?\d([/-])[0-3]?\d\1(?:\d{4}|\d\d)\b(?![/-]\d)|[0-3]\d [01]\d (?:19|20)\d\d\b)\(?0\d{1,4}\)?(?:[ "
+    r"/-]\d{2,7}){2,4}(?<=[\d /-]{9})|0\d{4} ?\d{6})(?![\w-]|[.,]\d)",
 }
 
 # %% ../../nbs/lib/construction/curation.ipynb #31b7b8e3
@@ -90,30 +94,28 @@ def _import_trafilatura() -> Any:
     with warnings.catch_warnings(action="ignore"):
         return need("trafilatura", "build")
 
-# %% ../../nbs/lib/construction/curation.ipynb #52c19ff4
+# %% ../../nbs/lib/construction/curation.ipynb #204fd046
 def _extract(page: Page) -> dict[str, str]:
     trafilatura = need("trafilatura", "build")
-    try:
-        tree = trafilatura.load_html(page.content.decode(page.charset or "utf-8"))
-    except (UnicodeError, LookupError):
-        tree = trafilatura.load_html(page.content)
+    tree = trafilatura.load_html(page.text)
     if tree is None:
         raise Unfetchable("not a web page")
 
     def first(*paths: str) -> str:
         return next((as_text(found) for path in paths for found in tree.xpath(path) if as_text(found)), "")
 
+    base = urljoin(page.url, first("//base/@href"))
     image = first(
         "//meta[@property='og:image']/@content",
         "//meta[@name='twitter:image']/@content",
         "//article//img/@src",
     )
     found = {
-        "image": image and urljoin(page.url, image),
+        "image": image and urljoin(base, image),
         "image_description": first(
             "//meta[@property='og:image:alt']/@content", "//figcaption//text()", "//article//img/@alt"
         ),
-        "canonical_link": urljoin(page.url, first("//link[@rel='canonical']/@href")),
+        "canonical_link": urljoin(base, first("//link[@rel='canonical']/@href") or page.url),
     }
     return found | {"text": as_text(trafilatura.extract(tree, include_comments=False, include_tables=False))}
 

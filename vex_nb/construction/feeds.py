@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WORLD_FEED', 'is_url', 'parse_feed', 'read_feed', 'collect']
 
-# %% ../../nbs/lib/construction/feeds.ipynb #a85e736f
+# %% ../../nbs/lib/construction/feeds.ipynb #1320e71e
 import html
 import io
 import re
@@ -13,19 +13,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import pandas as pd
 from markupsafe import Markup
 
 from ..base.errors import Notes, VexError
-from ..base.files import PathLike, replacing
+from ..base.files import PathLike, read_stored, replacing, write_json
 from ..base.hashing import digest
 from .web import MAX_FETCH_BYTES, Fetcher, Unfetchable
+from ..data.dates import DateReader
 from ..data.formats import TABLE_SUFFIXES, Source, as_text
-from ..data.reading import read_rows
+from ..data.reading import Row, read_rows
 from ..data.sources import table_files
-from ..data.values import DateReader
 
 # %% ../../nbs/lib/construction/feeds.ipynb #47acdfc2
 _TABLE = {
@@ -55,43 +55,61 @@ def is_url(source: object) -> bool:
     """Whether `source` is a web address."""
     return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
-# %% ../../nbs/lib/construction/feeds.ipynb #02b2ef73
+# %% ../../nbs/lib/construction/feeds.ipynb #57a3fcab
+def _published(entry: Any, where: object, notes: Notes) -> datetime | None:
+    text = entry.get("published") or dict.get(entry, "updated")
+    try:
+        moment = DateReader([text])(text, Row(str(where), {}))
+    except VexError as error:
+        notes.add("Feed items left without a date", str(error))
+        return None
+    return moment if moment and 1900 < moment.year < 2200 else None
+
+
 def _entry(entry: Any, channel: str) -> dict[str, Any]:
     title, link = entry.get("title", ""), entry.get("link", "")
     if "html" in entry.get("title_detail", {}).get("type", ""):
         title = Markup(title).striptags()
-    stamp = entry.get("published_parsed") or dict.get(entry, "updated_parsed")
     cluster = re.findall(r"<li><a [^<>]*>([^<>]*)</a>", entry.get("summary", ""))
     media = [*entry.get("media_content", []), *entry.get("enclosures", [])]
     pictures = [each for each in media if "image" in each.get("type", each.get("medium", "image"))]
-    images = [each.get("url") or each.get("href") for each in pictures]
+    images = [
+        urljoin(link, each.get("url") or each.get("href") or "")
+        for each in pictures
+        if each.get("url") or each.get("href")
+    ]
     return {
         "title": title,
         "source": entry.get("source", {}).get("title") or channel,
-        "published": datetime(*stamp[:6]).replace(tzinfo=UTC) if stamp and 1900 < stamp[0] < 2200 else None,
         "link": link,
         "image": next(filter(is_url, images), ""),
         "related": [html.unescape(other) for other in cluster[1:]],
     }
 
-# %% ../../nbs/lib/construction/feeds.ipynb #47997ae9
-def parse_feed(content: bytes, where: object) -> pd.DataFrame:
-    """The items of an RSS or Atom document."""
+# %% ../../nbs/lib/construction/feeds.ipynb #9da0e674
+def parse_feed(content: bytes, where: object, headers: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """The items of an RSS or Atom document. The HTTP `headers` give its base address and charset."""
     import feedparser
 
     if len(content) > MAX_FETCH_BYTES or b"<!ENTITY" in content[:100_000].replace(b"\0", b""):
         raise VexError(f"{where} is larger than {MAX_FETCH_BYTES // 10**6} MB, or defines XML entities.")
-    feed = feedparser.parse(io.BytesIO(content.lstrip()))
+    feed = feedparser.parse(io.BytesIO(content.lstrip()), response_headers=dict(headers or {}))
     if not feed.get("version"):
         raise VexError(f"{where} is not an RSS or Atom feed.")
     if feed.bozo and not re.search(rb"(</(rss|feed|rdf:RDF)>)", content[-2000:].replace(b"\0", b"")):
         raise VexError(f"{where} is cut off. Get a complete copy.")
-    return _frame(_entry(entry, feed.feed.get("title", "")) for entry in feed.entries)
+    notes, channel = Notes(), feed.feed.get("title", "")
+    frame = _frame(
+        _entry(entry, channel) | {"published": _published(entry, where, notes)} for entry in feed.entries
+    )
+    notes.report()
+    return frame
 
-# %% ../../nbs/lib/construction/feeds.ipynb #5c90c464
-def _download(url: str, fetcher: Fetcher | None) -> bytes:
+# %% ../../nbs/lib/construction/feeds.ipynb #c987b7f2
+def _download(url: str, fetcher: Fetcher | None) -> tuple[bytes, dict[str, str]]:
     try:
-        return (fetcher or Fetcher()).get(url, trusted=True).content
+        page = (fetcher or Fetcher()).get(url, trusted=True)
+        return page.content, page.headers
     except Unfetchable as error:
         host = urlsplit(url).hostname
         raise Unfetchable(f"Cannot fetch the feed at {host}: {error}.", error.passing) from None
@@ -109,15 +127,20 @@ def _read_table(
     images = [(home / i).absolute() if i and not is_url(i) else i for i in frame["image"]]
     return frame.assign(image=pd.Series(images, dtype=object))  # only your own table can name a file
 
-# %% ../../nbs/lib/construction/feeds.ipynb #d2854579
+# %% ../../nbs/lib/construction/feeds.ipynb #4c5aa2bc
 _FEED_SUFFIXES = (".xml", ".rss", ".atom")
+
+
+def _beside(path: Path) -> Path:
+    """Where a collected feed's HTTP headers are kept."""
+    return path.with_name(f".{path.name}.json")
 
 
 def _is_feed(path: Path, content: bytes) -> bool:
     start = content[:100].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \r\n")
     return path.suffix.lower() in _FEED_SUFFIXES or start.startswith(b"<")
 
-# %% ../../nbs/lib/construction/feeds.ipynb #0d1569b5
+# %% ../../nbs/lib/construction/feeds.ipynb #7ee4df62
 def read_feed(
     source: Source | Sequence[Source],
     *,
@@ -133,7 +156,8 @@ def read_feed(
     if isinstance(source, pd.DataFrame):
         return _read_table(source, **options) if len(source) else _frame([])
     if is_url(source):
-        return parse_feed(_download(str(source), None), urlsplit(str(source)).hostname)
+        content, headers = _download(str(source), None)
+        return parse_feed(content, urlsplit(str(source)).hostname, headers)
     path = Path(str(source)).expanduser()
     if path.is_dir():
         if not (files := table_files(path, (*_FEED_SUFFIXES, *TABLE_SUFFIXES))):
@@ -144,20 +168,25 @@ def read_feed(
     with path.open("rb") as file:
         content = file.read(MAX_FETCH_BYTES + 1)
     if _is_feed(path, content):
-        return parse_feed(content, path)
+        said = _beside(path)
+        return parse_feed(content, path, read_stored(said, 1)["headers"] if said.is_file() else None)
     return _read_table(path, **options)
 
-# %% ../../nbs/lib/construction/feeds.ipynb #74a3a458
+# %% ../../nbs/lib/construction/feeds.ipynb #b49d0304
 WORLD_FEED = "https://news.google.com/rss/headlines/section/topic/WORLD?hl=en-US&gl=US&ceid=US:en"
 
 
 def collect(folder: PathLike, feed: str = WORLD_FEED, fetcher: Fetcher | None = None) -> Path:
     """Save the feed's present items in `folder`, and return the file."""
-    content = _download(feed, fetcher)
-    items = parse_feed(content, f"The answer of {urlsplit(feed).hostname}")
+    content, headers = _download(feed, fetcher)
+    items = parse_feed(content, f"The answer of {urlsplit(feed).hostname}", headers)
     if items.empty:
         raise VexError(f"The feed at {urlsplit(feed).hostname} has no items.")
     path = Path(folder).expanduser() / f"{datetime.now(UTC).date()}-{digest(list(items['title']))[:8]}.xml"
+    if not items.equals(
+        parse_feed(content, path)
+    ):  # the address may hold a key, so it is kept only where it matters
+        write_json(_beside(path), {"format": 1, "headers": headers})
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return path

@@ -26,7 +26,7 @@ class Unfetchable(VexError):
         super().__init__(reason)
         self.passing, self.mendable = passing, mendable
 
-# %% ../../nbs/lib/construction/web.ipynb #073d67dc
+# %% ../../nbs/lib/construction/web.ipynb #261b4578
 @dataclass(frozen=True)
 class Page:
     """What was fetched, with its address after redirects."""
@@ -34,6 +34,21 @@ class Page:
     url: str
     content: bytes
     charset: str | None = None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """What HTTP said of an XML document, as feedparser takes it."""
+        kind = "application/xml" + f"; charset={self.charset}" * bool(self.charset)
+        return {"content-location": self.url.partition("?")[0], "content-type": kind}
+
+    @property
+    def text(self) -> str:
+        """A web page's text, decoded as a browser would."""
+        return str(
+            need("w3lib.encoding", "build").html_to_unicode(
+                f"text/html; charset={self.charset or ''}", self.content
+            )[1]
+        )
 
 # %% ../../nbs/lib/construction/web.ipynb #e70c4a46
 def _is_public(address: str) -> bool:
@@ -104,7 +119,7 @@ AGENT = "vex_nb"
 def _headers(target: Any) -> dict[str, str]:
     return {"User-Agent": f"{AGENT}/{VERSION}", "Accept-Encoding": "gzip", "Host": target.netloc.decode()}
 
-# %% ../../nbs/lib/construction/web.ipynb #c8638298
+# %% ../../nbs/lib/construction/web.ipynb #344a213a
 _REDIRECTS, _TRIES = 5, 3
 
 
@@ -122,7 +137,7 @@ class Fetcher:
         """The page at `url`, or `Unfetchable`."""
         http = need("httpx2", "build")
         try:
-            home = urlsplit(url).netloc
+            home, jar = urlsplit(url).netloc, http.Cookies()
             for _ in range(_REDIRECTS + 1):
                 if not _is_plain(url):
                     raise Unfetchable("not a plain http(s) address")
@@ -130,7 +145,7 @@ class Fetcher:
                 allowed = self.allow_private or (trusted and urlsplit(url).netloc == home)
                 addresses = _addresses(target.raw_host.decode(), allowed)
                 delay = self._obey(url) if robots and not trusted else self.delay
-                if isinstance(found := self._patiently(http, target, addresses, delay), Page):
+                if isinstance(found := self._patiently(http, target, addresses, delay, jar), Page):
                     return found
                 url = urljoin(url, found)
         except (ValueError, http.InvalidURL) as error:
@@ -156,7 +171,7 @@ class Fetcher:
             raise Unfetchable("robots.txt forbids it")
         return delay
 
-    def _patiently(self, http: Any, target: Any, addresses: list[str], delay: float) -> Page | str:
+    def _patiently(self, http: Any, target: Any, addresses: list[str], delay: float, jar: Any) -> Page | str:
         """Up to three tries, one at a time for each host."""
         from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
@@ -166,35 +181,42 @@ class Fetcher:
         attempts = itertools.count()
         with self._locks.setdefault(target.host, threading.Lock()):
             try:
-                return retrying(lambda: self._paced(http, target, addresses, delay, next(attempts)))
+                return retrying(lambda: self._paced(http, target, addresses, delay, next(attempts), jar))
             except http.HTTPError as error:
                 raise Unfetchable(_cause(error), _may_pass(error)) from None
 
-    def _paced(self, http: Any, target: Any, addresses: list[str], delay: float, attempt: int) -> Page | str:
+    def _paced(
+        self, http: Any, target: Any, addresses: list[str], delay: float, attempt: int, jar: Any
+    ) -> Page | str:
         """One try, once the host's pause is over. Each goes to another of its addresses."""
         time.sleep(max(0.0, self._next.get(target.host, 0.0) - time.monotonic()))
         pause = delay
         try:
-            return self._once(http, target, addresses[-attempt % len(addresses)])
+            return self._once(http, target, addresses[-attempt % len(addresses)], jar)
         except http.HTTPError as error:
             pause = _pause(error, delay, attempt)
             raise
         finally:
             self._next[target.host] = time.monotonic() + pause
 
-    def _once(self, http: Any, target: Any, address: str) -> Page | str:
+    def _once(self, http: Any, target: Any, address: str, jar: Any) -> Page | str:
         """The page, or where it redirects."""
         proxies = urllib.request.getproxies()
         proxied = target.scheme in proxies and not urllib.request.proxy_bypass(target.host)
         pinned = target if proxied else target.copy_with(host=address)
         extensions = {} if proxied else {"sni_hostname": target.raw_host.decode()}
         self._tls = self._tls or http.create_ssl_context()
-        deadline = time.monotonic() + self.timeout
+        deadline, named = (
+            time.monotonic() + self.timeout,
+            http.Request("GET", target, headers=_headers(target), cookies=jar),
+        )
         with (
             http.Client(timeout=self.timeout, trust_env=proxied, verify=self._tls) as client,
-            client.stream("GET", pinned, headers=_headers(target), extensions=extensions) as response,
+            client.stream("GET", pinned, headers=named.headers, extensions=extensions) as response,
         ):
             if response.has_redirect_location:
+                response.request = named  # cookies belong to the host's name, and not to its number
+                jar.extract_cookies(response)
                 return str(response.headers["location"])
             response.raise_for_status()
             return Page(str(target), _body(response, deadline, self.timeout), response.charset_encoding)

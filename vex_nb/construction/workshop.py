@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BUILD_FORMAT', 'Stage', 'Malformed', 'Workshop']
 
-# %% ../../nbs/lib/construction/workshop.ipynb #4c54dfb6
+# %% ../../nbs/lib/construction/workshop.ipynb #0d52df6f
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from ..base.journal import Journal, Record
 from .feeds import collect, is_url, read_feed
 from ..data.formats import Source
 from ..generation.api.serving import keeping_server
-from ..generation.budget import Budget, as_budget
+from ..generation.caps import Budget, as_budget
 from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request
 from ..generation.thinking import visible

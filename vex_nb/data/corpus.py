@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Found', 'cut_results', 'search_words', 'WordIndex', 'top_places', 'Corpus']
 
-# %% ../../nbs/lib/data/corpus.ipynb #c77866fd
+# %% ../../nbs/lib/data/corpus.ipynb #c73c1c2e
 import datetime as dt
 import os
 import re
@@ -22,12 +22,12 @@ import pandas as pd
 from ..base.errors import Notes, VexError
 from ..base.hashing import digest
 from ..base.items import Dataset, Evidence
+from .dates import DateReader
 from .documents import EVIDENCE_COLUMNS, as_evidence, evidence_list
 from .evidence import utc_day
 from .formats import Source
 from .reading import read_rows
 from .sources import locate, table_files
-from .values import DateReader
 
 # %% ../../nbs/lib/data/corpus.ipynb #0a2ad3c6
 class Found(NamedTuple):

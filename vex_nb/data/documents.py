@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVIDENCE_COLUMNS', 'document_fields', 'as_evidence', 'evidence_list', 'evidence_record']
 
-# %% ../../nbs/lib/data/documents.ipynb #0c7fd873
+# %% ../../nbs/lib/data/documents.ipynb #de362756
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import datetime
@@ -15,9 +15,10 @@ import pandas as pd
 
 from ..base.errors import VexError
 from ..base.items import Evidence
+from .dates import DateReader
 from .formats import as_text, squash
 from .reading import Row
-from .values import DateReader, is_missing
+from .values import is_missing
 
 # %% ../../nbs/lib/data/documents.ipynb #d826439b
 EVIDENCE_COLUMNS = {

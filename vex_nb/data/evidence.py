@@ -16,14 +16,14 @@ from ..base.errors import VexError, log
 from ..base.items import Dataset, Evidence, Item
 from ..base.kinds import kind_of
 
-# %% ../../nbs/lib/data/evidence.ipynb #3031ec96
+# %% ../../nbs/lib/data/evidence.ipynb #28c5dd0e
 OFFSETS = (-3, 0, 3)
 
 
 def known_by(evidence: Iterable[Evidence], day: date, offset: int) -> tuple[Evidence, ...]:
     """The evidence published no later than `offset` days after `day`, in its own order. Undated evidence is left out."""
     last = day + timedelta(days=offset)
-    return tuple(entry for entry in evidence if entry.published and entry.published.date() <= last)
+    return tuple(entry for entry in evidence if entry.published and utc_day(entry.published) <= last)
 
 # %% ../../nbs/lib/data/evidence.ipynb #5214d723
 def utc_day(moment: datetime) -> date:
@@ -69,7 +69,7 @@ def slice_evidence(data: Dataset, offsets: Sequence[int] = OFFSETS) -> Dataset:
         log.warning("Evidence without a date cannot be placed in a slice, and is left out.")
     return data.with_items(items)
 
-# %% ../../nbs/lib/data/evidence.ipynb #ceaa91ad
+# %% ../../nbs/lib/data/evidence.ipynb #c5607d02
 def future_evidence(data: Dataset) -> pd.DataFrame:
     """A row for each piece of evidence that is dated after the slice that holds it."""
     rows = [
@@ -77,6 +77,6 @@ def future_evidence(data: Dataset) -> pd.DataFrame:
         for item in data
         if item.date is not None and item.offset is not None
         for entry in item.evidence
-        if entry.published and (late := (entry.published.date() - item.date).days - item.offset) > 0
+        if entry.published and (late := (utc_day(entry.published) - item.date).days - item.offset) > 0
     ]
     return pd.DataFrame(rows, columns=["item_id", "offset", "title", "published", "days_late"])

@@ -78,17 +78,20 @@ def _grid(
         else:
             yield where, {name: cells[i] if i < len(cells) else None for i, name in enumerate(header) if name}
 
-# %% ../../nbs/lib/data/formats.ipynb #7ddf8f23
+# %% ../../nbs/lib/data/formats.ipynb #492ab14f
 def _is_unquoted(lines: Iterable[str]) -> bool:
     rows = [line for line in lines if line.strip()]
-    if len({row.count("\t") for row in rows}) != 1 or "\t" not in rows[0]:
+    tabs = [row.count("\t") for row in rows]
+    if not rows or not tabs[0] or max(tabs) > tabs[0] or 2 * tabs[1:].count(tabs[0]) < len(tabs) - 1:
         return False
     try:
-        return sum(1 for _ in csv.reader(rows, delimiter="\t", strict=True, skipinitialspace=True)) != len(
-            rows
-        )
+        quoted = list(csv.reader(rows, delimiter="\t", strict=True, skipinitialspace=True))
     except csv.Error:
-        return True
+        return min(tabs) > 0
+    # Quotes have joined rows if a cell holds as many tabs as a row has.
+    return any(
+        "\n" in cell.replace("\r", "\n") and cell.count("\t") >= tabs[0] for cells in quoted for cell in cells
+    )
 
 # %% ../../nbs/lib/data/formats.ipynb #02dd4ab8
 def _csv(path: Path, encoding: str, names: Container[str], notes: Notes) -> _Records:
@@ -155,13 +158,51 @@ def _json_values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
         yield line, value
         line += text.count("\n", found.start(), at)
 
-# %% ../../nbs/lib/data/formats.ipynb #b4697e07
-def _json(path: Path, encoding: str) -> _Records:
+# %% ../../nbs/lib/data/formats.ipynb #4dfdd150
+def _tables(value: dict[str, Any], depth: int = 3) -> Iterator[list[Any]]:
+    inner = list(value.values())
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        yield [
+            dict(zip(value["columns"], row, strict=False)) if isinstance(row, list) else row
+            for row in value["data"]
+        ]
+    for each in inner:
+        if isinstance(each, list) and each and isinstance(each[0], dict):
+            yield each
+    if inner and all(isinstance(each, dict) for each in inner):
+        yield [
+            {name: column.get(row) for name, column in value.items()}
+            for row in {row: 0 for each in inner for row in each}
+        ]
+        yield [each if key.isdecimal() else {"id": key} | each for key, each in value.items()]
+    if inner and all(isinstance(each, list) and len(each) == len(inner[0]) for each in inner):
+        yield [dict(zip(value, row, strict=True)) for row in zip(*inner, strict=True)]
+    for each in inner if depth else ():
+        yield from _tables(each, depth - 1) if isinstance(each, dict) else ()
+
+
+def _unwrapped(value: dict[str, Any], main: Container[str], where: str) -> Any:
+    def is_record(record: Any) -> bool:
+        return isinstance(record, dict) and any(
+            squash(k) in main and not isinstance(v, dict | list) for k, v in record.items()
+        )
+
+    if is_record(value):
+        return value
+    found = [table for table in _tables(value) if any(map(is_record, table))]
+    if len(lists := [name for name, each in value.items() if any(each is table for table in found)]) > 1:
+        raise VexError(
+            f"{where}: {lists[0]!r} and {lists[1]!r} each hold a table. Save the one that you mean, or pass it as a frame."
+        )
+    only = {type(each) for each in value.values()} == {dict} or [type(each) for each in value.values()] == [
+        list
+    ]
+    return found[0] if found else next(_tables(value), value) if only else value
+
+# %% ../../nbs/lib/data/formats.ipynb #e89fcd22
+def _json(path: Path, encoding: str, main: Container[str] = ()) -> _Records:
     for line, value in _json_values(path, encoding):
-        if isinstance(value, dict) and [type(inner) for inner in value.values()] == [list]:
-            (value,) = value.values()  # {"data": [...]}
-        elif isinstance(value, dict) and {type(inner) for inner in value.values()} == {dict}:
-            value = pd.DataFrame(value, dtype=object).to_dict("records")  # by column, as pandas writes
+        value = _unwrapped(value, main, f"{path}, line {line}") if isinstance(value, dict) else value
         for index, record in enumerate(value if isinstance(value, list) else [value], 1):
             where = f"{path}, record {index}" if isinstance(value, list) else f"{path}, line {line}"
             if not isinstance(record, dict):
@@ -181,8 +222,10 @@ def _parquet(path: Path) -> _Records:
     except (pa.ArrowException, OSError) as error:
         raise VexError(f"{path} is cut off or not a parquet file ({error}).") from error
 
-# %% ../../nbs/lib/data/formats.ipynb #824d6063
-def records_of(source: Source, names: Container[str], notes: Notes, encoding: str | None) -> _Records:
+# %% ../../nbs/lib/data/formats.ipynb #2c549aac
+def records_of(
+    source: Source, names: Container[str], notes: Notes, encoding: str | None, main: Container[str] = ()
+) -> _Records:
     """Each record of a frame or file, with its place. `names` are squashed columns, by which a header is found."""
     if isinstance(source, pd.DataFrame):
         return ((f"the frame, row {n}", row) for n, row in enumerate(source.to_dict("records"), 1))
@@ -198,5 +241,5 @@ def records_of(source: Source, names: Container[str], notes: Notes, encoding: st
     if (found := encoding_of(path, encoding)) == "cp1252" != encoding:
         notes.add(f"{path.name} is not UTF-8 and was read as Windows-1252")
     if "json" in path.suffix.lower() or re.match(r'\s*(\[\s*)?\{\s*"', head.decode(found, "ignore")):
-        return _json(path, found)
+        return _json(path, found, main)
     return _csv(path, found, names, notes)

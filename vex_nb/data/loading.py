@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_LABELS', 'load_table']
 
-# %% ../../nbs/lib/data/loading.ipynb #ee649c14
+# %% ../../nbs/lib/data/loading.ipynb #2d952972
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,21 +19,14 @@ from ..base.hashing import digest
 from ..base.images import Picture
 from ..base.items import Dataset, Item
 from ..base.kinds import TABLE
+from .dates import DateReader
 from .documents import as_evidence, document_fields
 from .evidence import in_time, slice_evidence
 from .formats import Source, as_text, squash
 from .pictures import ImageFolder, image_folder, picture_of
 from .reading import Row, read_rows
 from .sources import locate
-from vex_nb.data.values import (
-    DateReader,
-    is_missing,
-    label_key,
-    plain_word,
-    read_label,
-    read_list,
-    read_nested,
-)
+from .values import is_missing, label_key, plain_word, read_label, read_list, read_nested
 
 # %% ../../nbs/lib/data/loading.ipynb #34a8b602
 MAX_LABELS = 100

@@ -5,60 +5,78 @@
 # %% auto #0
 __all__ = ['ImageFolder', 'image_folder', 'as_picture', 'picture_of']
 
-# %% ../../nbs/lib/data/pictures.ipynb #cebd9b0d
+# %% ../../nbs/lib/data/pictures.ipynb #d261c2ca
 import base64
 import io
+import itertools
 import os
 import re
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from PIL import Image
 
 from ..base.errors import VexError
 from ..base.files import PathLike
-from ..base.images import Picture
+from ..base.images import Picture, image_formats
 from .formats import as_text
 from .reading import Row
 
-# %% ../../nbs/lib/data/pictures.ipynb #f6ee5ab0
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+# %% ../../nbs/lib/data/pictures.ipynb #d6d9ffcc
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).lower()
 
 
 class ImageFolder:
-    """Finds the images at or below a folder."""
+    """Finds the images at or below a folder, and by paths that start at one of `homes`."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, homes: Sequence[Path] = ()) -> None:
         self.paths: dict[str, str] = {}
-        self.by_id = True
+        self.by_id, self.folder, self.homes = True, folder, homes
         for parent, folders, names in os.walk(folder.absolute()) if folder else ():
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for path in (
-                Path(parent, name) for name in sorted(names) if name.lower().endswith(_IMAGE_SUFFIXES)
-            ):
-                tails = ["/".join(path.parts[-n:]) for n in (1, 2, 3)]
-                for key in (path.stem, *tails, path.as_posix()):
-                    clash = self.paths.get(key.lower(), str(path)) != str(path)
-                    self.paths[key.lower()] = "" if clash else str(path)  # an ambiguous name finds nothing
+            for path in (Path(parent, name) for name in sorted(names)):
+                stems = [path.stem] * (path.suffix.lower() in image_formats())
+                for key in map(
+                    _plain, (*stems, *("/".join(path.parts[-n:]) for n in (1, 2, 3)), path.as_posix())
+                ):
+                    clash = self.paths.get(key, str(path)) != str(path)
+                    self.paths[key] = "" if clash else str(path)  # an ambiguous name finds nothing
+
+    def _existing(self, name: str) -> str:
+        homes = [*self.homes, self.folder] if "/" in name else [self.folder, *self.homes]
+        places = (os.path.abspath(Path(home, os.path.expanduser(name))) for home in homes if home)
+        return next(filter(os.path.isfile, places), "")
 
     def find(self, *names: str) -> Picture | None:
-        for name in filter(None, names):
-            parts = name.replace("\\", "/").lower().split("/")
-            for start in range(len(parts)):
-                if path := self.paths.get("/".join(parts[start:])):
-                    return Picture(path)
+        for name in (name for name in names if 0 < len(name) < 4096):
+            spellings = list(
+                dict.fromkeys([name, name.replace("\\", "/"), unquote(name.removeprefix("file://"))])
+            )
+            tails = (
+                "/".join(parts[n:])
+                for each in spellings
+                for parts in [_plain(each).split("/")]
+                for n in range(len(parts))
+            )
+            if path := next(
+                filter(None, itertools.chain(map(self._existing, spellings), map(self.paths.get, tails))), ""
+            ):
+                return Picture(path)
         return None
 
-# %% ../../nbs/lib/data/pictures.ipynb #74e6aa48
+# %% ../../nbs/lib/data/pictures.ipynb #4dcc6d56
 def image_folder(images: PathLike | None, table: Path | None) -> ImageFolder:
     """The folder that the user named, else `images` beside the table, else the table's own."""
+    home = table.parent if table else Path.cwd()
     if images is not None:
         if not Path(images).expanduser().is_dir():
             raise VexError(f"There is no image folder {images}.")
-        return ImageFolder(Path(images).expanduser())
-    return ImageFolder(
-        table and (table.parent / "images" if (table.parent / "images").is_dir() else table.parent)
-    )
+        return ImageFolder(Path(images).expanduser(), [Path(images).expanduser(), home])
+    return ImageFolder(table and (home / "images" if (home / "images").is_dir() else home), [home])
 
 # %% ../../nbs/lib/data/pictures.ipynb #94e42e59
 def as_picture(value: Any, where: str = "") -> Picture | None:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Row', 'read_rows']
 
-# %% ../../nbs/lib/data/reading.ipynb #f92a94f7
+# %% ../../nbs/lib/data/reading.ipynb #9fe4c758
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ import pandas as pd
 from ..base.errors import Notes, VexError, unknown
 from .formats import Source, as_text, records_of, squash
 
-# %% ../../nbs/lib/data/reading.ipynb #4bbef350
+# %% ../../nbs/lib/data/reading.ipynb #cc11a070
 @dataclass(frozen=True, slots=True)
 class Row:
     """The values of one row under our names, and the `rest` of its columns under theirs."""
@@ -23,6 +24,7 @@ class Row:
     where: str
     cells: Mapping[str, Any]
     rest: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # what the file calls our columns
 
     def text(self, column: str) -> str:
         return as_text(self.cells.get(column))
@@ -30,19 +32,35 @@ class Row:
     def error(self, cause: object) -> VexError:
         return VexError(f"{self.where}: {cause}")
 
-# %% ../../nbs/lib/data/reading.ipynb #e57c456b
+# %% ../../nbs/lib/data/reading.ipynb #9c1fee43
+def _signed(name: object) -> str:
+    return squash(re.sub(r"[-−‐-―﹣－]\s*(?=\d)", "-", str(name)))
+
+
+def _column(spelling: str, header: Sequence[str]) -> str | None:
+    key = _signed(spelling)
+    found = [column for column in header if _signed(column) == key]
+    if not found and not re.search(r"\d$", spelling):
+        found = [column for column in header if squash(column) == squash(spelling)]
+    if len(found) > 1 and spelling not in found:
+        raise ValueError(
+            f"the columns {found[0]!r} and {found[1]!r} both stand for {spelling!r}. Rename one, or name it with columns=."
+        )
+    return spelling if spelling in found else next(iter(found), None)
+
+
 def _plan(
     header: Sequence[str], spellings: Mapping[str, list[str]], columns: Mapping[str, str]
 ) -> dict[str, str]:
-    free = {squash(column): column for column in reversed(header)}
-    plan = {name: free[squash(column)] for name, column in columns.items() if squash(column) in free}
+    plan = {name: found for name, column in columns.items() if (found := _column(column, header)) is not None}
     for name, group in spellings.items():
-        found = [free[key] for key in map(squash, group) if key in free and free[key] not in plan.values()]
-        if found and name not in plan:
-            plan[name] = found[0]
+        free = [column for column in header if column not in plan.values()]
+        for spelling in group:
+            if name not in plan and (found := _column(spelling, free)) is not None:
+                plan[name] = found
     return plan
 
-# %% ../../nbs/lib/data/reading.ipynb #ee0591ef
+# %% ../../nbs/lib/data/reading.ipynb #0e6d9371
 def read_rows(
     source: Source,
     known: Mapping[str, Sequence[str]],
@@ -53,7 +71,11 @@ def read_rows(
     others: bool = False,
 ) -> Iterator[Row]:
     """The rows of a file or frame, under the names in `known`, which `columns` maps to the file's. `others` keeps the rest."""
-    columns = columns or {}
+    ours = {_signed(name): name for name in known}
+    columns = {
+        name if name in known else ours.get(_signed(name), name): column
+        for name, column in (columns or {}).items()
+    }
     if strange := [name for name in columns if name not in known]:
         raise VexError(f"{unknown('column', strange[0], known)} A mapping reads our name = your column.")
     spellings = {n: [columns[n]] if n in columns else [n, *others] for n, others in known.items()}
@@ -61,9 +83,13 @@ def read_rows(
     plans: dict[tuple[str, ...], dict[str, str]] = {}
     label = "the frame" if isinstance(source, pd.DataFrame) else source
     try:
-        for where, record in records_of(source, names, notes, encoding):
+        main = {squash(spelling) for name in required[:1] for spelling in spellings[name]}
+        for where, record in records_of(source, names, notes, encoding, main):
             if (plan := plans.get(header := tuple(record))) is None:
-                plan = plans[header] = _plan(header, spellings, columns)
+                try:
+                    plan = plans[header] = _plan(header, spellings, columns)
+                except ValueError as error:
+                    raise VexError(f"{where}: {error}") from None
                 missing = [name for name in (*required, *columns) if name not in plan]
                 if missing and len(plans) == 1:
                     cure = f" Name yours with columns={{'{missing[0]}': ...}} or --column {missing[0]}=NAME."
@@ -74,7 +100,7 @@ def read_rows(
             rest = (
                 {name: value for name, value in record.items() if name not in plan.values()} if others else {}
             )
-            yield Row(where, {name: record[column] for name, column in plan.items()}, rest)
+            yield Row(where, {name: record[column] for name, column in plan.items()}, rest, plan)
     except OSError as error:
         raise VexError(f"Cannot read {label}: {error.strerror or error}.") from error
     except RecursionError as error:

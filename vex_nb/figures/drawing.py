@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_figures']
 
-# %% ../../nbs/lib/figures/drawing.ipynb #00bf0fcc
+# %% ../../nbs/lib/figures/drawing.ipynb #cf2fbe55
 import itertools
 import os
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ from pathlib import Path
 from ..base.errors import VexError
 from ..base.files import PathLike, read_stored
 from ..base.settings import folder
-from .gallery import OWN, is_other, write_index
+from .gallery import OWN, TITLES, UNSEEN, is_other, write_index
 from .published import PAPERS
-from ..running.kernels import interrupting
+from ..running.kernels import Place, interrupting
 from ..running.notebooks import execute
 from ..running.storage import RUN_FORMAT
 
-# %% ../../nbs/lib/figures/drawing.ipynb #e5b779f1
+# %% ../../nbs/lib/figures/drawing.ipynb #b7317a4e
 def draw_figures(runs: PathLike | Sequence[PathLike] | None = None, out: PathLike | None = None) -> Path:
     """Draw the papers' printed results, and the same from the folders in `runs`. Returns the index page."""
     home = Path(out or folder("figures")).expanduser()
@@ -39,9 +39,15 @@ def draw_figures(runs: PathLike | Sequence[PathLike] | None = None, out: PathLik
         {"runs": paths or None, "out": str(home)},
     )
     (home / f".{OWN}.json").unlink(missing_ok=True)
+    place = Place(variables={UNSEEN: "1"})
     with ThreadPoolExecutor(len(papers)) as pool, interrupting():
         list(
-            pool.map(lambda paper: execute(f"figures/{paper}", parameters, home / f".{paper}.ipynb"), papers)
+            pool.map(
+                lambda paper: execute(
+                    f"figures/{paper}", parameters, home / f".{paper}.ipynb", place=place, label=TITLES[paper]
+                ),
+                papers,
+            )
         )
     index = write_index(home)
     for paper, suffix in itertools.product(papers, ("ipynb", "json")):

@@ -16,13 +16,13 @@ from ..metrics.predictions import FAILURES
 from ..reporting.style import signed
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/entries.ipynb #82ffd802
+# %% ../../nbs/lib/figures/entries.ipynb #2f1677a8
 Entries = Iterator[dict[str, Any]]
 
 
 def _other_average(run: Run, value: float) -> dict[str, str]:
     """Marks an average that is not the paper's."""
-    scores = run.scores().query("condition == 'clean' and metric == 'accuracy'")
+    scores = (scores := run.scores())[(scores["condition"] == "clean") & (scores["metric"] == "accuracy")]
     offsets = sorted(set(scores["offset"].dropna()))
     if run.info["data"]["kind"] != "livefact" or (
         len(scores[scores["offset"].isin(OFFSETS)]) == 6 and len(offsets) == 3
@@ -54,18 +54,17 @@ def entries_of(run: Run, row: str | None = None, /, **quantities: Any) -> Entrie
         else:
             yield cell | {"value": given}
 
-# %% ../../nbs/lib/figures/entries.ipynb #bc802a3b
+# %% ../../nbs/lib/figures/entries.ipynb #80e5e93f
 def clean_score(run: Run, metric: str, gold: str | None = None, condition: str = "clean") -> pd.Series:
     """One row of the run's scores: of the whole data, and by default on the gold that matches its input."""
-    rows = run.scores().query("condition == @condition and metric == @metric")
+    rows = (scores := run.scores())[(scores["condition"] == condition) & (scores["metric"] == metric)]
     rows = rows[rows["offset"].isna()] if rows["offset"].isna().any() else rows
     return rows.sort_values(
         "gold", key=lambda g: g != (gold or run.info["task"]["gold"]), kind="stable"
     ).iloc[0]
 
-# %% ../../nbs/lib/figures/entries.ipynb #d1961ee2
+# %% ../../nbs/lib/figures/entries.ipynb #068a5ff6
 def no_verdict(run: Run, condition: str = "clean") -> float:
     """The percentage of rows without a verdict."""
-    return float(
-        100 * run.predictions.loc[run.predictions["condition"] == condition, "status"].isin(FAILURES).mean()
-    )
+    rows = run.clean if condition == "clean" else run.rows
+    return float(100 * rows.loc[rows["condition"] == condition, "status"].isin(FAILURES).mean())

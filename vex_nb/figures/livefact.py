@@ -87,11 +87,14 @@ def with_gap(study: Study) -> Entries:
                 **{f"{r.gold}_accuracy_-3": 100 * r.always_ambiguous for r in rows.itertuples()},
             )
 
-# %% ../../nbs/lib/figures/livefact.ipynb #8ce68a7a
+# %% ../../nbs/lib/figures/livefact.ipynb #907d3399
 def label_counts(study: Study) -> Entries:
     """Table 2."""
     for run, *_ in study.sections("livefact").values():
-        counts = Counter((item.offset, item.labels["inf"]) for item in run.data if "inf" in item.labels)
+        rows = (
+            run.clean.drop_duplicates(["item_id", "offset"]).reindex(columns=["offset", "gold_inf"]).dropna()
+        )
+        counts = Counter(zip(rows["offset"], rows["gold_inf"], strict=True))
         for offset in sorted({offset or 0 for offset, _ in counts}):
             row = {label: counts[offset, label] for label in CLAIM_LABELS}
             yield from entries_of(run, signed(offset), **row, total=sum(row.values()))
@@ -113,10 +116,10 @@ def latest(cells: Callable[[Study], Entries]) -> Callable[[Study], Entries]:
 
     return last
 
-# %% ../../nbs/lib/figures/livefact.ipynb #0c66464b
+# %% ../../nbs/lib/figures/livefact.ipynb #83cb8fa7
 def months(study: Study) -> Entries:
     """The average of each model that was run on several data sets."""
-    by_size = sorted(study.of("livefact"), key=lambda run: len(run.predictions))
+    by_size = sorted(study.of("livefact"), key=lambda run: len(run.clean))
     whole = {
         (run.name, run.info["data"]["name"]): run for run in by_size
     }  # a part of a month is no other month
@@ -141,11 +144,11 @@ def registry(study: Study, kind: str = "livefact") -> Entries:
         }
         yield from (entry | {"section": ""} for entry in entries_of(run, _plain(run), **facts))
 
-# %% ../../nbs/lib/figures/livefact.ipynb #2b453a77
+# %% ../../nbs/lib/figures/livefact.ipynb #3417ea6b
 def resources(study: Study) -> Entries:
     """Table 6."""
     for run in study.of("livefact"):
-        usage, slices = run.info["usage"], run.predictions["offset"].nunique() * run.info["usage"]["passes"]
+        usage, slices = run.info["usage"], run.clean["offset"].nunique() * run.info["usage"]["passes"]
         tokens = [usage["prompt_tokens"], usage["completion_tokens"]]
         cost = np.nan if usage["cost"] is None else usage["cost"] / slices
         millions = np.nan if None in tokens else sum(tokens) / 1e6 / slices
@@ -160,11 +163,11 @@ def costs(study: Study) -> Entries:
     yield from paid.values()
     yield from (entry for entry in scores(study) if (entry["section"], entry["row"]) in paid)
 
-# %% ../../nbs/lib/figures/livefact.ipynb #643d77d8
+# %% ../../nbs/lib/figures/livefact.ipynb #3c4480db
 def error_breakdown(study: Study) -> Entries:
     """Section D.4, in percent of the claims that are Fake in inference mode at 0."""
-    for run in study.of("livefact", lambda run: "gold_inf" in run.predictions):
-        rows = run.predictions.query("condition == 'clean' and offset == 0 and gold_inf == 'fake'")
+    for run in study.of("livefact", lambda run: "gold_inf" in run.clean):
+        rows = run.clean.query("offset == 0 and gold_inf == 'fake'")
         shares = 100 * rows["prediction"].fillna(rows["status"]).value_counts(normalize=True)
         names = {"fake": "correct", "real": "said_real", "ambiguous": "said_ambiguous"} | {
             s: s for s in FAILURES
@@ -174,7 +177,7 @@ def error_breakdown(study: Study) -> Entries:
                 run, claims=len(rows), **{name: shares.get(key, 0.0) for key, name in names.items()}
             )
 
-# %% ../../nbs/lib/figures/livefact.ipynb #d5ea4ef6
+# %% ../../nbs/lib/figures/livefact.ipynb #4fcfec40
 def _cut(text: str) -> str:
     return text if len(text) <= 200 else text[:200] + "…"
 
@@ -194,13 +197,13 @@ def failure_cases(study: Study, kind: str = "livefact") -> Entries:
 def raw_outputs(study: Study) -> Entries:
     """Figure 11: what each model wrote for the same claim."""
     for run in study.of("livefact", lambda run: not run.name.startswith("always-")):
-        row = run.predictions.query("condition == 'clean'").sort_values(["offset", "item_id"]).iloc[-1]
+        row = run.clean.sort_values(["offset", "item_id"]).iloc[-1]
         claim = f"{row['item_id']} at {signed(row['offset'])}"
         yield from entries_of(
             run, claim=claim, status=row["status"], reply=_cut(row["reply"] or row["error"])
         )
 
-# %% ../../nbs/lib/figures/livefact.ipynb #e235179a
+# %% ../../nbs/lib/figures/livefact.ipynb #4d96f23e
 def confusions(study: Study, page: int) -> Iterable[dict[str, object]]:
     """Figures 12 to 15: a quarter of the models each, or five if that is more."""
     runs = study.of("livefact", lambda run: not run.name.startswith("always-"))
@@ -208,9 +211,7 @@ def confusions(study: Study, page: int) -> Iterable[dict[str, object]]:
     size = max(5, -(-len(runs) // 4))
     for run in runs[page * size : (page + 1) * size]:
         name = f"{run.name} [{run.info['section']}]" if several else run.name
-        yield from (
-            confusion(run.predictions).assign(model=name, section=run.info["section"]).to_dict("records")
-        )
+        yield from (confusion(run.clean).assign(model=name, section=run.info["section"]).to_dict("records"))
 
 # %% ../../nbs/lib/figures/livefact.ipynb #000a4955
 def _printed_counts() -> dict[tuple[str, int], pd.Series]:

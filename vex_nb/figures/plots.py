@@ -128,19 +128,18 @@ def over_time(cells: pd.DataFrame) -> Any:
         _legend(figure, axes[0])
     return figure
 
-# %% ../../nbs/lib/figures/plots.ipynb #3dd9fbdc
+# %% ../../nbs/lib/figures/plots.ipynb #bb018524
 def reasoning_gap(cells: pd.DataFrame) -> Any:
     """Figure 4: inference minus classification accuracy at -3. Constant answers are grey."""
-    import seaborn
-
     grid = by_row(cells)
     gaps = (grid["inf_accuracy_-3"] - grid["cls_accuracy_-3"]).dropna().sort_values(ascending=False)
     names = _names(gaps.index)
     with canvas(8, 1.2 + 0.26 * len(gaps)) as (figure, (ax,)):
-        hues = {"hue": names, "palette": {name: colour(name) for name in names}, "saturation": 1}
-        seaborn.barplot(x=gaps.to_numpy(), y=names, orient="h", legend=False, ax=ax, **hues)
-        for bars in ax.containers:
-            ax.bar_label(bars, fmt="%+.1f", padding=3, fontsize=8)
+        drawn = ax.barh(range(len(names)), gaps.to_numpy(float), color=list(map(colour, names)))
+        ax.bar_label(drawn, fmt="%+.1f", padding=3, fontsize=8)
+        ax.set_yticks(range(len(names)), names)
+        ax.set_ylim(len(names) - 0.5, -0.5)
+        ax.grid(False, axis="y")
         ax.axvline(0, color="black", lw=0.8)
         ax.use_sticky_edges = False
         ax.margins(x=0.1)

@@ -24,7 +24,7 @@ from ..reporting.robustness import main_measure, robustness, ssa
 from ..reporting.study import Study
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/stress.ipynb #25d7a1e6
+# %% ../../nbs/lib/figures/stress.ipynb #03b4123d
 def _perturbed(study: Study, kind: str = "vldbench") -> list[Run]:
     names = {name for group in GROUPS.values() for name in group}
     return study.of(kind, lambda run: any(name.partition("@")[0] in names for name in run.info["conditions"]))
@@ -37,7 +37,7 @@ def _failed(rows: int) -> dict[str, Any]:
 def drops(study: Study) -> Entries:
     """Table 10, with paired intervals."""
     for run in _perturbed(study):
-        if len(groups := robustness(run, entailment=False).query("is_group").set_index("condition")):
+        if len(groups := study.once(robustness, run, None, False).query("is_group").set_index("condition")):
             yield from entries_of(run, macro_f1=100 * clean_score(run, "macro_f1")["value"])
             for name in GROUPS:
                 if name in groups.index:
@@ -73,11 +73,11 @@ def drop_pairs(study: Study) -> Entries:
     rows = [(entry["section"], entry["row"]) for entry in entries]
     return (entry for entry, row in zip(entries, rows, strict=True) if rows.count(row) == 2)
 
-# %% ../../nbs/lib/figures/stress.ipynb #d4b947d8
+# %% ../../nbs/lib/figures/stress.ipynb #d12656f7
 def severity(study: Study, kind: str = "vldbench") -> Entries:
     """Table A.4 for each model, with how much each perturbation really changed."""
     for run in _perturbed(study, kind):
-        for _, row in robustness(run, "accuracy", False).query("not is_group").iterrows():
+        for _, row in study.once(robustness, run, "accuracy", False).query("not is_group").iterrows():
             changed = {
                 f"{what} changed (%)": 100 * row.get(f"{what}_changed", np.nan)
                 for what in ("items", "words", "pixels")
@@ -92,11 +92,11 @@ def severity(study: Study, kind: str = "vldbench") -> Entries:
             )
             yield from (entry | {"section": f"{run.name}, {entry['section']}"} for entry in entries)
 
-# %% ../../nbs/lib/figures/stress.ipynb #88cd3f6f
+# %% ../../nbs/lib/figures/stress.ipynb #7195aba9
 def confidence_shift(study: Study) -> Entries:
     """Table A.5: the mean probability of the clean verdict, before and after a swap of image or caption."""
-    for run in study.of("vldbench", lambda run: "p_likely" in run.predictions):
-        p = run.predictions.pivot(index=["item_id", "seed"], columns="condition", values="p_likely")
+    for run in study.of("vldbench", lambda run: "p_likely" in run.clean):
+        p = run.rows.pivot(index=["item_id", "seed"], columns="condition", values="p_likely")
         for name in [name for name in p if name.partition("@")[0] in (*GROUPS["C-M"], TRUE_CAPTION)]:
             both = p[["clean", name]].dropna()
             sure = both.where(both["clean"] >= 0.5, 1 - both, axis=0).mean() * 100
@@ -207,7 +207,7 @@ def tuned_under_attack(study: Study) -> Entries:
                 }
                 yield from entries_of(run, f"{run.name} ({name})", **numbers)
 
-# %% ../../nbs/lib/figures/stress.ipynb #fe8e5262
+# %% ../../nbs/lib/figures/stress.ipynb #17c95b65
 def out_of_domain(study: Study) -> Entries:
     """Table 13."""
 
@@ -216,7 +216,7 @@ def out_of_domain(study: Study) -> Entries:
 
     for away in study.of("fakeddit"):
         homes = [run for run in study.of("vldbench") if setting(run) == setting(away)]
-        home = max(homes, key=lambda run: run.predictions["item_id"].nunique(), default=None)
+        home = max(homes, key=lambda run: run.clean["item_id"].nunique(), default=None)
         for run in filter(None, (home, away)):
             f1 = clean_score(run, "macro_f1")
             change = (
@@ -235,14 +235,12 @@ def out_of_domain(study: Study) -> Entries:
                 no_verdict=no_verdict(run),
             )
 
-# %% ../../nbs/lib/figures/stress.ipynb #a9046a01
+# %% ../../nbs/lib/figures/stress.ipynb #d6dded1b
 def human_ratings(study: Study) -> Entries:
     """Table 14, from the ratings in each run's folder."""
     for run in study.of("vldbench"):
         if len(ratings := load_ratings(run)):
-            rows = run.predictions[run.predictions["item_id"].isin(ratings["item_id"])].query(
-                "condition == 'clean'"
-            )
+            rows = run.rows[run.rows["item_id"].isin(ratings["item_id"])].query("condition == 'clean'")
             rows = rows[rows["status"] != "error"]
             right = 100 * (rows["prediction"] == rows[f"gold_{main_measure(run)[1]}"]).mean()
             scales = {

@@ -108,11 +108,11 @@ def regroup(cells: pd.DataFrame, by: str) -> pd.DataFrame:
         .astype({"section": str})
     )
 
-# %% ../../nbs/lib/figures/vldbench.ipynb #d4f2aceb
+# %% ../../nbs/lib/figures/vldbench.ipynb #07ac28ba
 def slices(study: Study) -> Entries:
     """Table 15: macro-F1 by slice, with a column for each model."""
     for run, gold in _on_one_label(study):
-        table = score_slices(run.predictions)
+        table = score_slices(run.clean)
         for _, row in table[(table["metric"] == "macro_f1") & (table["gold"] == gold)].iterrows():
             yield from entries_of(run, f"{row['slice']} (n = {row['n']:,})", **{run.name: row})
 

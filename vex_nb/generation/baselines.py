@@ -72,17 +72,19 @@ def by_shares(request: Request, weights: Mapping[str, float]) -> Reply:
         max(shares, key=shares.__getitem__), probabilities=shares, prompt_tokens=0, completion_tokens=0
     )
 
-# %% ../../nbs/lib/generation/baselines.ipynb #510688cb
+# %% ../../nbs/lib/generation/baselines.ipynb #84ee9261
 def fit_tfidf(texts: Sequence[str], labels: Sequence[str]) -> Any:
     """A fitted scikit-learn pipeline from texts to labels."""
     from sklearn.dummy import DummyClassifier
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
+    from threadpoolctl import threadpool_limits
 
     words = TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+|^\W*$", max_features=100_000)
     last = LogisticRegression(C=10, max_iter=1000) if len(set(labels)) > 1 else DummyClassifier()
-    return make_pipeline(words, last).fit(texts, labels)
+    with threadpool_limits(1):  # on vectors this short, more threads only wait for each other
+        return make_pipeline(words, last).fit(texts, labels)
 
 # %% ../../nbs/lib/generation/baselines.ipynb #7d7e96c3
 class TfIdf(Taught):

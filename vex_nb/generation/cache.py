@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CACHE_FORMAT', 'request_key', 'ReplyCache']
 
-# %% ../../nbs/lib/generation/cache.ipynb #eae4c0b6
+# %% ../../nbs/lib/generation/cache.ipynb #c0de672b
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
@@ -14,9 +14,12 @@ from typing import Any
 from ..base.errors import VexError
 from ..base.files import PathLike, read_stored, slug, write_json
 from ..base.hashing import digest
+from ..base.index import Index
 from ..base.journal import Journal
+from ..base.secrets import key_pattern
 from ..base.settings import cache_folder
 from .model import EDITION, Model, Reply, Request
+from .replies import tidied
 
 # %% ../../nbs/lib/generation/cache.ipynb #6a525939
 def request_key(request: Request, model: Model, image: str = "") -> str:
@@ -37,7 +40,7 @@ def request_key(request: Request, model: Model, image: str = "") -> str:
         *r.tools,
     )
 
-# %% ../../nbs/lib/generation/cache.ipynb #ce196ce4
+# %% ../../nbs/lib/generation/cache.ipynb #0f187b45
 CACHE_FORMAT = 1
 
 _BLANK = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
@@ -50,19 +53,30 @@ class ReplyCache:
         self.identity, self.stamp = model.identity(), model.stamp()
         kind = slug(str(self.identity.get("kind", "model")))
         self.folder = cache_folder(root) / f"{kind}-{digest(self.identity)[:20]}"
-        self.model, self.replies = model, dict[str, Reply]()
+        self.model, self.replies = model, dict[str, Reply]()  # those that have been looked up
+        self.keys = key_pattern()
         self.corrections = cache(self._corrections)
         self._journal = Journal(self.folder, CACHE_FORMAT, {"model": self.identity})
+        self._index = Index(self._journal)
+
+    @property
+    def empty(self) -> bool:
+        return self._index.empty
 
     def refresh(self) -> None:
         """Take in what any process has stored since the last look."""
-        for record in self._journal.news():
-            if record["key"] not in self.replies and record.get("stamp", self.stamp) == self.stamp:
-                values = {name: value for name, value in record.items() if name in _BLANK}
-                values["removed"] = tuple(values.get("removed", (0, 0)))
-                reply, old = Reply(**values), record.get("edition", 1) < EDITION
-                if self.model.accepts(reply) and not (old and self.corrections(bool(reply.probabilities))):
-                    self.replies[record["key"]] = reply
+        self._index.refresh()
+
+    def get(self, key: str) -> Reply | None:
+        """The stored reply, if there is one."""
+        for record in () if key in self.replies else self._index.find(key):
+            values = {name: value for name, value in record.items() if name in _BLANK}
+            values["removed"] = tuple(values.get("removed", (0, 0)))
+            reply, old = tidied(Reply(**values), self.keys), record.get("edition", 1) < EDITION
+            usable = record.get("stamp", self.stamp) == self.stamp and self.model.accepts(reply)
+            if usable and not (old and self.corrections(bool(reply.probabilities))):
+                return self.replies.setdefault(key, reply)
+        return self.replies.get(key)
 
     def _corrections(self, scoring: bool) -> list[str]:
         try:
@@ -90,3 +104,4 @@ class ReplyCache:
 
     def close(self) -> None:
         self._journal.close()
+        self._index.refresh()

@@ -8,18 +8,28 @@ __all__ = ['visible']
 # %% ../../nbs/lib/generation/thinking.ipynb #25b70a30
 import re
 
-# %% ../../nbs/lib/generation/thinking.ipynb #ef7b60f8
-_TAG = r"(?:think|thinking|reasoning|thought)"
+# %% ../../nbs/lib/generation/thinking.ipynb #6ecf609a
+_WORD = r"(?:think|thought|reasoning|scratchpad|monologue)"
+_NAME = r"[\w:|｜▁.-]{0,24}"
+_CLOSING = r"(?:/|[|｜]?(?:end|stop|close))"
+
+
+def _tags(opening: str) -> str:
+    return rf"<{opening}{_NAME}{_WORD}{_NAME}>|\[{opening}{_NAME}(?-i:THINK|THOUGHT|REASONING){_NAME}\]|◁{opening}{_WORD}▷"
+
 
 _THINKING_ENDS = re.compile(
-    rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>|assistantfinal", re.I
+    rf"{_tags(rf'[|｜]?{_CLOSING}')}|<{_NAME}{_WORD}\w{{0,4}}[_:▁-](?:end|stop|close)[|｜]?>|<{_WORD}\w{{0,4}}\|>"
+    r"|<channel\|>|<\|channel\|>final<\|message\|>|assistantfinal|<\|inner_suffix\|>|<unused95>|\[BEGIN FINAL RESPONSE\]",
+    re.I,
 )
-
 _THINKING_STARTS = re.compile(
-    rf"<{_TAG}>|\[THINK\]|◁think▷|<\|channel\|>analysis|\A(?-i:analysis(?=[A-Z]))", re.I
+    rf"{_tags('')}|<\|channel\|?>(?:analysis|thought)|<\|inner_prefix\|>|<unused94>|\A(?-i:analysis(?=[A-Z]))",
+    re.I,
 )
+_TOKEN = re.compile(r"<[|｜][\w▁]{1,30}[|｜]>")  # such as the marks around the answer
 
-# %% ../../nbs/lib/generation/thinking.ipynb #bdb9d12f
+# %% ../../nbs/lib/generation/thinking.ipynb #d6293b4d
 def visible(reply: str) -> str:
     """The reply without its thinking text."""
     kept, at = [], 0
@@ -28,4 +38,4 @@ def visible(reply: str) -> str:
             kept.append(reply[at : start.start()])  # without a start, the prompt opened the block
         at = end.end()
     start = _THINKING_STARTS.search(reply, at)
-    return "\n".join([*kept, reply[at : start.start() if start else None]]).strip()
+    return _TOKEN.sub("\n", "\n".join([*kept, reply[at : start.start() if start else None]])).strip()

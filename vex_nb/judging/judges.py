@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CRITERIA', 'JUDGE_PROMPT', 'JUDGEMENT_FORMAT', 'read_scores', 'Judgement', 'load_judgement', 'judge']
 
-# %% ../../nbs/lib/judging/judges.ipynb #e2c24335
+# %% ../../nbs/lib/judging/judges.ipynb #2d43344c
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from ..base.errors import VexError, log
 from ..base.files import PathLike, read_stored, write_csv, write_json
 from ..base.hashing import seeded
 from ..base.items import Item
-from ..generation.budget import Budget, as_budget
+from ..generation.caps import Budget, as_budget
 from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request
 from ..generation.specs import ModelLike, get_model

@@ -20,23 +20,29 @@ def _label_pattern(*labels: str) -> str:
     spellings = "|".join("[ _‐‑–-]".join(map(re.escape, each)) for each in words)
     return rf"(?<![^\W_])(?:{spellings})(?![^\W_]|-\w|(?<=\d)[.,]\d)"
 
-# %% ../../nbs/lib/methods/parsing.ipynb #a9b7b2b2
+# %% ../../nbs/lib/methods/parsing.ipynb #12bac37d
 _DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】\\]{0,12}"""
 
 _OUR_LEAD = r"(?:answer|verdict|label|classification)"
 
 _LEAD = rf"(?:{_OUR_LEAD}|conclusion|decision|assessment|prediction|result|rating)"
-_SUBJECT = (
-    r"(?:claim|statement|article|text|post|story|content|news|report|item|piece|below|above|it|this|that)"
-)
+_JUDGED = r"(?:claim|statement|article|post|news|item|below|above)"
+_PART = r"(?:photo|photograph|image|picture|video|headline|caption|tweet|information)"
+_SUBJECT = rf"(?:{_JUDGED}|{_PART}|text|story|content|report|piece|it|this|that)"
 _HEDGE = (
     r"(?:(?:therefore|thus|clearly|indeed|definitely|probably|most|very|highly|likely|considered) ){0,3}?"
 )
 _WHY = r"(?:because|since|as|given|based|due|according)"
 
+# How a sentence may go on after its verdict. "Likely from Reuters" is none.
+_GOES_ON = (
+    r" (?:and(?! \w+ly\b)|but|yet|though|although|considering|judging|going by|owing"
+    r"|in (?:light|view|my|nature)|on the (?:basis|evidence)"
+    r"|for (?:several|two|three|the following|these|a number of)|(?<!likely )(?:from|with|by|per))\b"
+)
 _TOPIC = r"(?: (?:to (?:be|contain) )?(?:dis|mis)information| news)?"
 
-# %% ../../nbs/lib/methods/parsing.ipynb #3ab57619
+# %% ../../nbs/lib/methods/parsing.ipynb #bdf2cb99
 @lru_cache
 def _patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
     word = _label_pattern(*labels)
@@ -53,7 +59,7 @@ def _patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
         rf"{label}(?!(?<=\d)[.)] \w){closed}",  # a number that opens an item of a list is no label
         rf"(?:{_SUBJECT}(?:,? [\"“][^\"”\n]{{1,400}}[\"”],?)?(?: is|'s| (?:seems|appears)(?: to be)?)"
         rf"|(?:classif|label|rate|mark)\w*(?: \w+){{0,2}} as):? "
-        rf"{_HEDGE}{label}{closed}",
+        rf"{_HEDGE}{label}(?:{closed}|(?={_DECOR}{_GOES_ON}))",
     )
     return tuple(re.compile(source, re.I | re.M) for source in sources)
 
@@ -67,6 +73,38 @@ def _doubted(match: re.Match[str]) -> bool:
     reason = re.match(r"(?i)\W*(?:since|because|as|given|with|due)\b", clause)
     return bool(governed and re.search(doubt, re.sub(r'["“].*["”]', "", clause)) and not reason)
 
+# %% ../../nbs/lib/methods/parsing.ipynb #f12c39b0
+_SAYS = (
+    r"\b(?:sa(?:id|ys?|ying)|claim(?:ed|ing|s that)|insist\w*|alleg(?:e[ds]?|ing)|argu(?:e[ds]?|ing)"
+    r"|assert(?:s|ed|ing)?|wr(?:ote|ites)|tweeted|call(?:s|ed|ing)|believes?|thinks?)\b"
+)
+_OURS = (
+    r"\b(?:I|we|let's|to|evidence|analysis|headlines?|sources?|reports?|that|with that|being"
+    r"|having)(?:['’]\w+)?(?: (?:would|will|can|could|must|should|do|am|also|therefore|\w+ly))* $"
+)
+
+
+def _reported(match: re.Match[str]) -> bool:
+    before = match.string[max(0, match.start() - 160) : match.start()]
+    clause = re.split(
+        r"(?i)[.!?;\n]|, (?=the claim|this claim)|\b(?:so|but|therefore|thus|hence|however|which means)\b",
+        before,
+    )[-1]
+    if re.match(r"(?i)classif|label|rate|mark", match[0]) and re.search(r"(?i) as\b", match[0]):
+        own = re.search(
+            r"(?i)\b(?:I|we|be|is|are|best|please|let's|supports?|leads? (?:me|us) to|\w+ to)\b[\w'’ ,]{0,24}$|^\W*$",
+            clause,
+        )
+        habit = re.search(r"(?i)\b(?:of|for|by|often|them)\b[\w ]{0,12}$", clause) or re.search(
+            r"(?i)\bthem\b", match[0]
+        )
+        by_others = re.match(rf"(?i){_DECOR} ?by (?!me\b|us\b|the evidence)", match.string[match.end() :])
+        if not own or by_others or (habit and not re.search(r"\b(?:I|[Ww]e)\b", clause)):
+            return True
+    return any(
+        not re.search(_OURS, clause[: said.start()], re.I) for said in re.finditer(_SAYS, clause, re.I)
+    )
+
 # %% ../../nbs/lib/methods/parsing.ipynb #dbda10c1
 def _asserted(match: re.Match[str]) -> bool:
     before = match.string[max(0, match.start() - 60) : match.start()]
@@ -74,8 +112,27 @@ def _asserted(match: re.Match[str]) -> bool:
     supposed = r"\b(?:if|whether|unless|(?:not|n't) (?:say|mean|show|prove|confirm|conclude)(?: that)?)(?: \w+){0,2} $"
     return not denied and not re.search(supposed, before, re.I) and not _doubted(match)
 
-# %% ../../nbs/lib/methods/parsing.ipynb #12604a32
-PARSER_VERSION = "1"  # raise it whenever some reply is read differently
+# %% ../../nbs/lib/methods/parsing.ipynb #af2048d2
+def _is_direct(match: re.Match[str]) -> bool:
+    before = match.string[: match.start()]
+    sentence = re.split(r"[.!?\n]", before[-200:])[-1]
+    if re.search(
+        r"(?i)\b(?:opposite|other|another|original|earlier|previous|similar|counter)[ -]?$", before[-20:]
+    ):
+        return False
+    concluded = re.search(
+        r"(?i)\b(?:so|therefore|thus|hence|overall|however|actually|wait|conclu\w+|I|we)\b", sentence
+    )
+    opens = sentence.strip() == before.strip() and not re.match(rf"(?i){_PART}", match[0])
+    return bool(
+        concluded
+        or opens
+        or re.match(rf"(?i){_JUDGED}", match[0])
+        or not re.match(rf"(?i){_SUBJECT}", match[0])
+    )
+
+
+PARSER_VERSION = "2"  # raise it whenever some reply is read differently
 
 
 def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[str | None, bool]:
@@ -99,7 +156,11 @@ def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[
 
     text = lists.sub(without_lists, text)
     for tier in ((strict, marked), plain):
-        if found := [match for pattern in tier for match in pattern.finditer(text) if _asserted(match)]:
+        found = [match for pattern in tier for match in pattern.finditer(text) if _asserted(match)]
+        if tier is plain:
+            found = [match for match in found if not _reported(match)]
+            found = list(filter(_is_direct, found)) or found
+        if found:
             label = meant(max(found, key=lambda match: match.start("label"))["label"])
             return label, any(match.re is strict and meant(match["label"]) == label for match in found)
     return None, False

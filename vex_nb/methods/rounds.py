@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Method', 'Rounds']
 
-# %% ../../nbs/lib/methods/rounds.ipynb #2cf5b9f4
+# %% ../../nbs/lib/methods/rounds.ipynb #d82623e6
 import itertools
 import os
 import random
@@ -20,12 +20,12 @@ from ..base.code import all_code, running
 from ..base.errors import VexError
 from ..base.hashing import digest
 from ..base.items import Item
+from ..base.secrets import redact
 from ..data.formats import as_text
 from ..data.values import label_key
-from ..generation.api.secrets import redact
 from ..generation.api.serving import keeping_server
-from ..generation.budget import Budget
-from ..generation.jobs import UNSENT, Answers, Job, charge
+from ..generation.caps import Budget
+from ..generation.jobs import UNSENT, Answers, Job, charge, total_estimate
 from ..generation.model import Reply, failed
 from ..generation.simple import written
 from ..generation.specs import get_model
@@ -100,7 +100,7 @@ def _mark_shared(job: Job) -> None:
         for key in pair if common >= 200 else ():
             job.requests[key] = replace(job.requests[key], shared=max(common, job.requests[key].shared))
 
-# %% ../../nbs/lib/methods/rounds.ipynb #fc7e862d
+# %% ../../nbs/lib/methods/rounds.ipynb #5fd73ad8
 class Rounds:
     """A method over many (item, seed) pairs. It has the interface of a `Job`, and a job for each model that it asks."""
 
@@ -151,17 +151,13 @@ class Rounds:
     def estimate(self) -> dict[str, Any]:
         """What the next round would take. Later rounds depend on its replies."""
         more, parts = self._play(), [job.estimate() for job in self.jobs]
-        total = {
-            name: None if any(p[name] is None for p in parts) else sum(p[name] for p in parts)
-            for name in parts[0]
-            if name != "price_date"
-        }
+
         notes = [
             "That is the method's first open round. More follow if it asks again, and are not counted."
         ] * more
         if errors := [reply.error for reply, _ in self.outcomes.values() if reply.finish == "error"]:
             notes.append(f"The method fails on {len(errors):,} of {len(self.asks):,} rows: {errors[0]}")
-        return parts[0] | total | {"rows": len(self.asks), "more_rounds": more, "note": "\n".join(notes)}
+        return total_estimate(parts) | {"rows": len(self.asks), "more_rounds": more, "note": "\n".join(notes)}
 
     @keeping_server()
     def run(self, budget: Budget | None = None) -> Answers:

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Array', 'RESAMPLES', 'by_class', 'metrics_of', 'no_verdict_name', 'own_metric', 'Resampler']
 
-# %% ../../nbs/lib/metrics/bootstrap.ipynb #9a306f92
+# %% ../../nbs/lib/metrics/bootstrap.ipynb #e74b2057
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,16 +77,22 @@ def own_metric(function: Callable[[Array, Array], float], counts: Array, labels:
                 ) from error
     return values[places].reshape(counts.shape[:-2])
 
-# %% ../../nbs/lib/metrics/bootstrap.ipynb #21e5a9f9
+# %% ../../nbs/lib/metrics/bootstrap.ipynb #89eb44c8
+@lru_cache(maxsize=2)
+def _weights(size: int, resamples: int, seed: int) -> Array:
+    weights, random = np.ones((resamples + 1, size), dtype=np.uint8), np.random.default_rng(seed)
+    for row in weights[1:]:
+        row[:] = np.bincount(random.integers(size, size=size), minlength=size)
+    weights.flags.writeable = False
+    return weights
+
+
 class Resampler:
     """Sums per-event values over resamples. Row 0 of every result is the data as it is."""
 
     def __init__(self, events: Sequence[str] | pd.Series, resamples: int = RESAMPLES, seed: int = 0) -> None:
         self.events = pd.Index(sorted(set(pd.Series(events).unique())))
-        size, random = len(self.events), np.random.default_rng(seed)
-        self.weights = np.ones((resamples + 1, size), dtype=np.uint8)
-        for row in self.weights[1:]:
-            row[:] = np.bincount(random.integers(size, size=size), minlength=size)
+        self.weights = _weights(len(self.events), resamples, seed)
 
     def sums(self, events: pd.Series, bins: Array, size: int, values: Array | None = None) -> Array:
         """For each resample, the total of `values` (or the count) in each of `size` bins."""
@@ -95,10 +102,17 @@ class Resampler:
         table = csr_array(
             (np.ones(len(bins)) if values is None else values, places), (size, len(self.events))
         )
-        table = table.toarray() if size <= 64 else table  # dense is quicker, while it is small
-        return np.concatenate(
-            [self.weights[at : at + 128] @ table.T for at in range(0, len(self.weights), 128)]
+        table = (
+            table.astype(np.float32) if values is None and len(bins) < 2**21 else table
+        )  # still exact, and quicker
+        used = np.unique(table.indices) if 2 * len(bins) < len(self.events) else slice(None)
+        table = (
+            table[:, used].toarray() if size <= 64 else table[:, used]
+        )  # dense is quicker, while it is small
+        blocks = (
+            self.weights[at : at + 32, used].astype(table.dtype) for at in range(0, len(self.weights), 32)
         )
+        return np.concatenate([block @ table.T for block in blocks], dtype=float)
 
     def counts(self, rows: pd.DataFrame, gold: str, labels: Sequence[str]) -> Array:
         """Confusion counts of shape (resample, seed, gold, predicted + 1)."""

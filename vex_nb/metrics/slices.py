@@ -29,7 +29,7 @@ def slices_of(predictions: pd.DataFrame) -> dict[str, pd.Series]:
     found |= {"Last three months": month > month.max() - 3, "Earlier": month <= month.max() - 3}
     return {name: rows for name, rows in found.items() if rows.any()}
 
-# %% ../../nbs/lib/metrics/slices.ipynb #e9e417db
+# %% ../../nbs/lib/metrics/slices.ipynb #f7618751
 def score_slices(predictions: pd.DataFrame, slices: Mapping[str, pd.Series] | None = None) -> pd.DataFrame:
     """The clean scores of each slice. `slices` maps names to boolean masks over `predictions`."""
     clean = predictions["condition"] == "clean"
@@ -50,7 +50,7 @@ def score_slices(predictions: pd.DataFrame, slices: Mapping[str, pd.Series] | No
 def _noted(scores: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     notes = {}
     for gold, whole in rows.attrs["present"].items():
-        if lacking := sorted(set(whole) - (seen := set(rows[f"gold_{gold}"].dropna()))):
+        if lacking := sorted(set(whole) - (seen := set(rows[f"gold_{gold}"].dropna().unique()))):
             notes[gold] = (
                 f"recall of {min(seen)}, its only label"
                 if len(seen) == 1

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['TRUE_CAPTION', 'CAPTION_PROMPT', 'true_caption', 'contradicting_caption', 'WrittenCaptions']
 
-# %% ../../nbs/lib/perturbation/captions.ipynb #3ac724e8
+# %% ../../nbs/lib/perturbation/captions.ipynb #c6893cbf
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ..base.errors import VexError
 from ..base.files import PathLike
 from ..base.items import Dataset, Item
 from ..generation.api.serving import keeping_server
-from ..generation.budget import Budget
+from ..generation.caps import Budget
 from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request, for_model
 from ..generation.thinking import visible
@@ -45,7 +46,7 @@ def contradicting_caption(item: Item) -> str:
         return f"{opposite}."
     return f"This picture does not show {shown[0].lower()}{shown[1:]}."
 
-# %% ../../nbs/lib/perturbation/captions.ipynb #60bada5d
+# %% ../../nbs/lib/perturbation/captions.ipynb #ee500969
 CAPTION_PROMPT = "A photo shows: {shown}.\nWrite a one-sentence caption for a quite different photo."
 _EXAMPLES = {
     "A crowd of protesters waves flags outside a parliament building": "Two fishermen mend their nets on a quiet beach.",
@@ -82,18 +83,24 @@ class WrittenCaptions:
     budget: Budget | None = None
     by_rule: set[str] = field(default_factory=set)
 
+    def requests(self, descriptions: Iterable[str], attempt: int = 0) -> list[Request]:
+        like = Request(
+            "", None, 0.7 * bool(attempt), 0.9, 1024 if self.model.thinking else 80, attempt, history=_TURNS
+        )
+        return [
+            for_model(replace(like, prompt=CAPTION_PROMPT.format(shown=each)), self.model)
+            for each in descriptions
+        ]
+
+    def first_requests(self, data: Dataset) -> list[Request]:
+        return self.requests(filter(None, map(_shown, data)))
+
     def __call__(self, data: Dataset, seed: int = 0) -> Dataset:
         written = dict.fromkeys(filter(None, map(_shown, data)), "")
         with keeping_server():
             for attempt in range(3):
                 todo = [shown for shown, text in written.items() if not text]
-                like = Request(
-                    "", None, 0.7 * bool(attempt), 0.9, 1024 if self.model.thinking else 80, attempt
-                )
-                chats = (
-                    replace(like, prompt=CAPTION_PROMPT.format(shown=shown), history=_TURNS) for shown in todo
-                )
-                requests = [for_model(chat, self.model) for chat in chats]
+                requests = self.requests(todo, attempt)
                 for shown, reply in zip(
                     todo, replies_to(self.model, requests, self.cache, self.budget), strict=True
                 ):

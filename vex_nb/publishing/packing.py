@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PACK_FORMAT', 'RUN_FILES', 'sha256_of', 'pack']
 
-# %% ../../nbs/lib/publishing/packing.ipynb #05d94674
+# %% ../../nbs/lib/publishing/packing.ipynb #57773fd7
 import hashlib
 import json
 import re
@@ -20,8 +20,8 @@ import pandas as pd
 from ..base.errors import VexError
 from ..base.files import PathLike, replacing, slug, write_json, write_text
 from ..base.items import Item
+from ..base.secrets import redact
 from ..base.settings import read_settings, settings_file
-from ..generation.api.secrets import redact
 from ..running.recording import versions
 from ..running.runs import Run, RunsLike, as_runs
 

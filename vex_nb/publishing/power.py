@@ -37,7 +37,7 @@ def _events_for(effect: float, wanted: float, alpha: float) -> int:
     sizes = range(math.floor(2 - math.log2(alpha)), 10**12)
     return sizes[bisect.bisect(sizes, False, key=lambda n: not ttest_power(effect, n, alpha) < wanted)]
 
-# %% ../../nbs/lib/publishing/power.ipynb #2f83a1d3
+# %% ../../nbs/lib/publishing/power.ipynb #9e8c23b3
 def power(
     *pilot: RunsLike,
     difference: float | Sequence[float] = (0.01, 0.02, 0.05, 0.1),
@@ -59,7 +59,7 @@ def power(
         raise VexError("A pilot needs two events or more.")
     if events < 30:
         log.warning(f"A pilot of {events} events is a rough guide: the need may be off by a factor of two.")
-    rows = runs[0].predictions.query("condition == 'clean'")
+    rows = runs[0].clean
     needed = [_events_for(each / _noise(draws, events, len(rows), each), power, alpha) for each in wanted]
     table = pd.DataFrame({"metric": measure[2], "difference": wanted, "power": power, "events": needed})
     items = np.ceil(table["events"] * rows["item_id"].nunique() / events).astype(int)

@@ -27,11 +27,11 @@ from ..reporting.study import Study
 from ..reporting.tables import latex_table
 from ..running.runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/publishing/results.ipynb #cf7e17de
+# %% ../../nbs/lib/publishing/results.ipynb #5c34e02b
 def _metric_for(runs: Sequence[Run], metric: str | Mapping[str, str] | None) -> str | None:
     about = runs[0].info["data"]
     chosen = metric.get(about["name"], metric.get(about["kind"])) if isinstance(metric, Mapping) else metric
-    official = benchmark_of(about["kind"]).official * all("evidence" in run.predictions for run in runs)
+    official = benchmark_of(about["kind"]).official * all("evidence" in run.clean for run in runs)
     return chosen or official or None
 
 
@@ -45,9 +45,9 @@ def _column(runs: Sequence[Run], metric: str | None, metrics: Metrics | None) ->
         events=scale.events, failed=failed, tied=~table["best"] & ~(table["p_adjusted"] < 0.05)
     )
 
-# %% ../../nbs/lib/publishing/results.ipynb #9e20b872
+# %% ../../nbs/lib/publishing/results.ipynb #a1839f2b
 def _effort(run: Run) -> dict[str, Any]:
-    rows, calls = (each[each["condition"] == "clean"] for each in (run.predictions, run.calls))
+    rows, calls = (each[each["condition"] == "clean"] for each in (run.rows, run.calls))
     title, section = benchmark_of(run.info["data"]["kind"]).title, run.info["section"]
     seeds, known = rows["seed"].nunique(), "imported" not in run.info
     return {

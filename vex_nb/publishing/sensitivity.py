@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sensitivity', 'prompt_sensitivity']
 
-# %% ../../nbs/lib/publishing/sensitivity.ipynb #b103eadd
+# %% ../../nbs/lib/publishing/sensitivity.ipynb #0dc4daba
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from ..base.files import PathLike, slug
 from ..base.hashing import seeded
 from ..base.items import Dataset
 from ..base.options import declared
-from ..generation.budget import as_budget
+from ..generation.caps import as_budget
 from ..generation.specs import ModelLike
 from ..methods.benchmark import Metric, get_task
 from ..methods.tasks import Task

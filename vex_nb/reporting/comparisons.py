@@ -24,7 +24,7 @@ from ..metrics.scores import BUILT_IN, Metrics, Scorer, as_metrics
 from .storylines import resampled_by
 from ..running.runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #cff5b634
+# %% ../../nbs/lib/reporting/comparisons.ipynb #b48c23fe
 def _chosen(
     runs: Sequence[Run], metric: str | Metric | None, metrics: Metrics | None
 ) -> tuple[str | None, Metrics]:
@@ -33,15 +33,15 @@ def _chosen(
         return name, {name: metric}
     known = {name: function for run in runs for name, function in run.metrics.items()} | as_metrics(metrics)
     stored = {name for run in runs for name in run.info.get("metrics", ())} - set(
-        Scorer(runs[0].predictions).metrics
+        Scorer(runs[0].clean).metrics
     )
     if metric in stored - set(known):
         raise VexError(f"A saved run holds no code, so give the function again: metrics={{{metric!r}: ...}}.")
     return metric, {name: function for name, function in known.items() if metric in (None, name)}
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #6f6a93fd
+# %% ../../nbs/lib/reporting/comparisons.ipynb #d79d771f
 def _sides(runs: Sequence[Run], strict: bool) -> Iterator[tuple[str, str, str, pd.DataFrame, pd.DataFrame]]:
-    parts = [dict(list(slim(run.predictions, strict).groupby("condition", sort=False))) for run in runs]
+    parts = [dict(list(slim(run.rows, strict).groupby("condition", sort=False))) for run in runs]
     if len(runs) == 1:
         for name in [name for name in parts[0] if name != "clean"]:
             clean, changed = with_clean(parts[0]["clean"], parts[0][name])
@@ -108,11 +108,11 @@ def _warn_of_other_texts(one: Run, other: Run) -> None:
                 f"{len(changed):,} ids have another text in the second run, and are paired all the same."
             )
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #64dcbfd1
+# %% ../../nbs/lib/reporting/comparisons.ipynb #d1281244
 def headline_measure(runs: Sequence[Run], metric: str | None = None) -> Measure:
     """The measure by which `runs` are ranked, or that of `metric`."""
-    rows, benchmark = runs[0].predictions, Scorer(runs[0].predictions).benchmark
-    golds = [gold for gold in golds_of(rows) if all(gold in golds_of(run.predictions) for run in runs)]
+    rows, benchmark = runs[0].clean, Scorer(runs[0].clean).benchmark
+    golds = [gold for gold in golds_of(rows) if all(gold in golds_of(run.clean) for run in runs)]
     if not golds or rows["offset"].notna().any():
         return None, None, "average" if metric is None or metric in BUILT_IN else metric
     own = [gold for gold in golds if any(run.info["task"]["gold"] == gold for run in runs)] or golds
@@ -122,19 +122,15 @@ def headline_measure(runs: Sequence[Run], metric: str | None = None) -> Measure:
         metric or benchmark.headline,
     )
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #6d36238a
+# %% ../../nbs/lib/reporting/comparisons.ipynb #d72a16c8
 def rankable(runs: Sequence[Run]) -> list[Run]:
     """The runs that got a reply for at least half of their clean rows."""
-    kept = [
-        run
-        for run in runs
-        if (run.predictions["status"][run.predictions["condition"] == "clean"] != "error").mean() >= 0.5
-    ]
+    kept = [run for run in runs if (run.clean["status"] != "error").mean() >= 0.5]
     for run in (run for run in runs if run not in kept):
         log.warning(f"{run.name} is not ranked, since most of its requests failed. Run it again to retry.")
     return kept
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #cb4d9786
+# %% ../../nbs/lib/reporting/comparisons.ipynb #ed40ac4b
 class Ranked(NamedTuple):
     """`failed` rows were left out for a failed request."""
 
@@ -154,7 +150,7 @@ def ranked_draws(
     if len({run.info["data"]["hash"] for run in runs}) != 1:
         raise VexError("A leaderboard needs runs on the same data. Use compare for runs that only overlap.")
     name, own = _chosen(runs, metric or headline_measure(runs)[2], metrics)
-    clean = [slim(run.predictions, strict).query("condition == 'clean'") for run in runs]
+    clean = [slim(run.clean, strict) for run in runs]
     if len({tuple(run.info["task"]["seeds"]) for run in runs}) > 1 or not all(run.complete for run in runs):
         clean = in_common(clean, all_seeds=not any(run.info["task"]["sample"] for run in runs))
     if clean[0].empty:
@@ -174,7 +170,7 @@ def ranked_draws(
         raise unknown("metric", name, dict.fromkeys(key[2] for key in every[0]))
     return Ranked(measure, [each[measure] for each in every], scale(measure), failed)
 
-# %% ../../nbs/lib/reporting/comparisons.ipynb #f3476bd1
+# %% ../../nbs/lib/reporting/comparisons.ipynb #77a3ea3b
 def leaderboard(
     *given: RunsLike,
     strict: bool = False,
@@ -188,7 +184,7 @@ def leaderboard(
     """
     runs = resampled_by(as_runs(*given), by)
     measure, draws, scale, failed = ranked_draws(runs, metric, strict)
-    clean = [slim(run.predictions, strict).query("condition == 'clean'") for run in runs]
+    clean = [slim(run.clean, strict)["status"] for run in runs]
     tests = [
         {"a": a, "b": b} | difference_test(draws[a] - draws[b], scale)
         for a, b in combinations(range(len(runs)), 2)
@@ -208,7 +204,7 @@ def leaderboard(
                 r.name for j, r in enumerate(runs) if i != j and not {(i, j), (j, i)} & beats
             )
         }
-        | {status: int((clean[i]["status"] == status).sum()) for status in FAILURES}
+        | {status: int((clean[i] == status).sum()) for status in FAILURES}
         | {"failed": failed}
         for i, run in enumerate(runs)
     )

@@ -27,7 +27,7 @@ from ..perturbation.captions import TRUE_CAPTION
 from ..perturbation.text import sentences
 from ..running.runs import Run
 
-# %% ../../nbs/lib/reporting/meaning.ipynb #9584ff4e
+# %% ../../nbs/lib/reporting/meaning.ipynb #b355c722
 MEANING_SAMPLE = 30
 
 
@@ -47,7 +47,7 @@ def _edits(before: str, after: str) -> list[tuple[str, str]]:
 
 def changed_sentences(run: Run, condition: str, most: int = MEANING_SAMPLE) -> list[tuple[str, str]]:
     """A sample of sentences before and after `condition`."""
-    rows = run.predictions.drop_duplicates(["condition", "item_id"])
+    rows = run.rows.drop_duplicates(["condition", "item_id"])
     rows = rows[rows["item_id"].isin(sorted(rows["item_id"].unique(), key=digest)[: 4 * most])]
     clean, changed = (
         rows[rows["condition"] == name].set_index("item_id")["prompt"] for name in ("clean", condition)

@@ -6,12 +6,14 @@
 __all__ = ['plot_confusion', 'confusion_figure', 'label_findings', 'example_errors', 'steps_html', 'errors_html', 'place_of',
            'record_html', 'Overview', 'drop_findings', 'ssa_findings']
 
-# %% ../../nbs/lib/reporting/report.ipynb #15465275
+# %% ../../nbs/lib/reporting/report.ipynb #7a640697
 import json
 import textwrap
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..base.display import Findings, block, render
@@ -24,21 +26,34 @@ from .robustness import Drops, main_measure, robustness, ssa
 from .style import canvas, signed
 from ..running.runs import Run, verdict_counts
 
-# %% ../../nbs/lib/reporting/report.ipynb #73ec63a6
-def _matrix(ax: Any, counts: pd.DataFrame) -> None:
-    import seaborn
+# %% ../../nbs/lib/reporting/report.ipynb #915cdb1a
+_CELL = 0.42  # inches
 
+
+def _short(label: str) -> str:
+    return textwrap.shorten(label, 30, placeholder="…") if " " in label else label[:30]
+
+
+def _matrix(
+    ax: Any, counts: pd.DataFrame, x: float = 0, y: float = 0, left: bool = True, below: bool = True
+) -> None:
+    """Draw one matrix with its top left corner at `x` and `y`, and its labels to the `left` and `below`."""
     actual, said = (list(dict.fromkeys(counts[name])) for name in ("actual", "predicted"))
-    grid = counts.pivot(index="actual", columns="predicted", values="count").loc[actual, said]
-    names = [textwrap.shorten(label, 30, placeholder="…") if " " in label else label[:30] for label in said]
-    style = {"cmap": "Blues", "vmin": 0, "vmax": 1, "cbar": False, "linewidths": 1, "annot_kws": {"size": 9}}
-    shares = grid.div(grid.sum(axis=1).clip(lower=1), axis=0)
-    seaborn.heatmap(shares, annot=grid, fmt="d", xticklabels=names, yticklabels=names[:-1], ax=ax, **style)
-    ax.tick_params(rotation=0)
-    if max(map(len, names)) > 6:
-        ax.set_xticks(ax.get_xticks(), names, rotation=35, ha="right", rotation_mode="anchor")
+    grid = counts.pivot(index="actual", columns="predicted", values="count").loc[actual, said].to_numpy()
+    shares, names = grid / grid.sum(1, keepdims=True).clip(1), list(map(_short, said))
+    xs, ys = x + _CELL * np.arange(len(said) + 1), y + _CELL * np.arange(len(actual) + 1)
+    ax.pcolormesh(xs, ys, shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", lw=1)
+    write = partial(ax.text, size=8, va="center", ha="center", in_layout=False)
+    for (row, column), count in np.ndenumerate(grid):
+        ink = "white" if shares[row, column] > 0.6 else "black"
+        write(xs[column] + _CELL / 2, ys[row] + _CELL / 2, count, color=ink, size=8 if count < 10**5 else 6)
+    for name, top in zip(names[:-1] if left else (), ys, strict=False):
+        write(x - 0.05, top + _CELL / 2, name, ha="right")
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 6 else {}
+    for name, start in zip(names if below else (), xs, strict=False):
+        write(start + _CELL / 2, ys[-1] + 0.11, name, **slant)
 
-# %% ../../nbs/lib/reporting/report.ipynb #f47a8575
+# %% ../../nbs/lib/reporting/report.ipynb #28cc3ae7
 def plot_confusion(counts: pd.DataFrame) -> Any:
     """Matrices from `confusion`'s table: a column for each gold and offset, a row for each `model` if given."""
     counts, by_model = counts.assign(offset=counts["offset"].astype(object).fillna("")), "model" in counts
@@ -48,24 +63,46 @@ def plot_confusion(counts: pd.DataFrame) -> Any:
     rows, columns = (
         [*counts[keys].drop_duplicates().itertuples(index=False, name=None)] for keys in (down, across)
     )
-    side = (
-        0.9
-        + 0.36 * counts.groupby(down + across)["actual"].nunique().max()
-        + 0.05 * min(30, counts["actual"].str.len().max())
+    parts = dict(list(counts.groupby([*down, *across], sort=False)))
+    alike = (
+        len({tuple(part["actual"]) for part in parts.values()}) == 1
+    )  # then only the outer ones need labels
+    size, longest = (
+        max(part["actual"].nunique() for part in parts.values()),
+        max(len(_short(name)) for name in counts["predicted"]),
     )
-    with canvas(
-        max(4.5, side * len(columns) + 0.8), 0.95 * side * len(rows) + 0.5, len(rows), len(columns)
-    ) as (figure, axes):
-        for ax in axes:
-            ax.set_visible(False)
-        for key, part in counts.groupby([*down, *across], sort=False):
+    left, below = 0.15 + 0.075 * longest, 0.25 + 0.045 * longest * (longest > 6)
+    wide, high = (
+        max(_CELL * (size + 1), 1.5) + (0.15 if alike else left),
+        _CELL * size + 0.3 + below * (not alike),
+    )
+    start, end = -left - (0.65 if by_model else 0.25), len(rows) * high - 0.3 + below * alike + 0.2
+    width = max(4.5, len(columns) * wide - start)
+    with canvas(width, end + 0.75) as (figure, (ax,)):
+        write = partial(ax.text, size=9, ha="center", in_layout=False)
+        for key, part in parts.items():
             row, column, first = rows.index(key[:1]), columns.index(key[1:]), part.iloc[0]
-            _matrix(ax := axes[row * len(columns) + column], part)
+            x, y = column * wide, row * high
+            _matrix(ax, part, x, y, not (alike and column), not alike or row == len(rows) - 1)
             title = gold_title(first["gold"]) + (
                 f", {signed(first['offset'])}" if first["offset"] != "" else ""
             )
-            name = textwrap.fill(first["model"], 22) + "\n" if by_model else ""
-            ax.set(visible=True, title=title, xlabel="Predicted", ylabel=f"{name}Gold" if column == 0 else "")
+            write(x + _CELL * (part["actual"].nunique() + 1) / 2, y - 0.06, title)
+        for row, (name,) in enumerate(rows):
+            lines = textwrap.wrap(str(name), int(5.5 * size + 4), max_lines=3, placeholder="…") * by_model
+            write(
+                -left,
+                row * high + _CELL * size / 2,
+                "\n".join([*lines, "Gold"]),
+                rotation=90,
+                ha="right",
+                va="center",
+                ma="center",
+                size=8,
+            )
+        write(len(columns) * wide / 2 - 0.1, end, "Predicted", va="bottom")
+        ax.set(xlim=(start, start + width), ylim=(end, -0.25))
+        ax.set_axis_off()
     return figure
 
 
@@ -73,10 +110,10 @@ def confusion_figure(*runs: Run) -> Any:
     """Confusion matrices on the clean data, over all seeds. Without gold labels there are none."""
     if not all(run.labelled for run in runs):
         return None
-    counts = pd.concat(confusion(run.predictions).assign(model=run.name) for run in runs)
+    counts = pd.concat(confusion(run.clean).assign(model=run.name) for run in runs)
     return plot_confusion(counts if len(runs) > 1 else counts.drop(columns="model"))
 
-# %% ../../nbs/lib/reporting/report.ipynb #6ca9098e
+# %% ../../nbs/lib/reporting/report.ipynb #59cf6eca
 def label_findings(run: Run) -> Findings:
     """Each label's precision, recall and F1 on the clean data, in percent."""
     if not run.labelled:
@@ -84,7 +121,7 @@ def label_findings(run: Run) -> Findings:
             "Verdicts", ["The data has no gold labels, so there are no scores."], verdict_counts(run)
         )
     tables = []
-    for gold, part in confusion(run.predictions).groupby("gold", sort=False):
+    for gold, part in confusion(run.clean).groupby("gold", sort=False):
         sums = part.groupby(["actual", "predicted"], sort=False)["count"].sum()
         counts = sums.to_numpy().reshape(len(labels := part["actual"].unique()), -1)
         sizes = {"gold": gold, "label": labels, "rows": counts.sum(1), "predicted": counts.sum(0)[:-1]}
@@ -93,16 +130,17 @@ def label_findings(run: Run) -> Findings:
         )
     return Findings("By label", ["In percent, over all seeds and offsets."], pd.concat(tables))
 
-# %% ../../nbs/lib/reporting/report.ipynb #b4278aa2
+# %% ../../nbs/lib/reporting/report.ipynb #76238599
 def example_errors(run: Run, n: int = 8) -> pd.DataFrame:
     """Up to `n` wrong rows of the clean condition, with the item's text."""
-    rows = run.predictions[run.predictions["condition"] == "clean"]
+    rows = run.clean
     golds = [f"gold_{gold}" for gold in dict.fromkeys([fair_gold(rows), *golds_of(rows)]) if gold]
-    rows = rows.assign(gold=rows[golds].bfill(axis=1).iloc[:, 0] if golds else None).dropna(subset="gold")
+    first = reduce(pd.Series.fillna, (rows[name] for name in golds)) if golds else None
+    rows = rows.assign(gold=first).dropna(subset="gold")
     wrong = rows[rows["prediction"] != rows["gold"]].sample(frac=1, random_state=0).drop_duplicates("item_id")
     turn = wrong.groupby(["gold", "prediction", "status"], dropna=False).cumcount()
     chosen = wrong.loc[turn.sort_values(kind="stable").index[:n]]
-    texts = {item.id: item.headline or item.text for item in run.data}
+    texts = {item.id: item.headline or item.text for item in run.only(chosen["item_id"])}
     names = [
         "item_id",
         "offset",
@@ -164,7 +202,7 @@ def record_html(run: Run) -> str:
     )
     return block(page, record=json.dumps(run.info, indent=2, default=str, ensure_ascii=False))
 
-# %% ../../nbs/lib/reporting/report.ipynb #667ce090
+# %% ../../nbs/lib/reporting/report.ipynb #3cda0e25
 class Overview(Findings):
     """The headline scores of several runs. `table` is the frame."""
 
@@ -180,7 +218,7 @@ class Overview(Findings):
             rows.append(
                 {"model": run.name, metric: row["score"], "95% interval": row["95% interval"]}
                 | dict(zip(derived["metric"].str.replace("_", " "), derived["score"], strict=True))
-                | {"rows": (run.predictions["condition"] == "clean").sum(), **row[list(FAILURES)]}
+                | {"rows": len(run.clean), **row[list(FAILURES)]}
                 | {"seconds": round(run.info["usage"]["seconds"])}
             )
         measured = dict.fromkeys(f"Measured on {run.info['data']['description']}" for run in runs)

@@ -26,11 +26,11 @@ from .meaning import meaning_kept
 from ..running.editions import made_earlier
 from ..running.runs import Run
 
-# %% ../../nbs/lib/reporting/robustness.ipynb #4b372f14
+# %% ../../nbs/lib/reporting/robustness.ipynb #4974ede3
 def main_measure(run: Run, metric: str | None = None) -> Measure:
     """The measure of a run's drops, by default in its benchmark's headline metric."""
     (_, first, name), gold = headline_measure([run], metric), run.info["task"]["gold"]
-    golds = golds_of(run.predictions)
+    golds = golds_of(run.clean)
     return None, first and (gold if gold in golds else golds[0]), name
 
 
@@ -48,7 +48,10 @@ class Drops:
     """Pairs one run's conditions, on shared resamples."""
 
     def __init__(self, run: Run, measure: Measure) -> None:
-        rows, self.measure = slim(run.predictions), measure
+        rows, self.measure = slim(run.rows), measure
+        rows = rows.drop(
+            columns=[f"gold_{gold}" for gold in golds_of(rows) if measure[1] not in (None, gold)]
+        )
         self.scorer = Scorer(rows, {name: f for name, f in run.metrics.items() if name == measure[2]})
         self.resampler, self.parts = (
             Resampler(rows["event_id"]),
@@ -98,7 +101,7 @@ def _changes(run: Run, condition: str) -> dict[str, float]:
         change |= {"words": np.nan, "pixels": np.nan}
     return {f"{what}_changed": share for what, share in change.items()}
 
-# %% ../../nbs/lib/reporting/robustness.ipynb #149cacc6
+# %% ../../nbs/lib/reporting/robustness.ipynb #6be7113c
 def robustness(run: Run, metric: str | None = None, entailment: str | bool = True) -> pd.DataFrame:
     """Each group's drop, then each condition's from the most severe, with paired 95% intervals. Values are fractions.
 
@@ -116,7 +119,7 @@ def robustness(run: Run, metric: str | None = None, entailment: str | bool = Tru
         log.warning(
             f"In {run.name}, negated claims kept their labels, so that drop misleads. Run it again; replies are cached."
         )
-    drops, gold = {name: paired(name) for name in names}, measure[1] or golds_of(run.predictions)[0]
+    drops, gold = {name: paired(name) for name in names}, measure[1] or golds_of(run.clean)[0]
     say_failed(sum(drop.failed for drop in drops.values()), f"{run.name}'s drops")
     for name in (name for name in names if name.startswith("contradiction") and TRUE_CAPTION in names):
         drops[f"{name} against {TRUE_CAPTION}"] = paired(name, TRUE_CAPTION)

@@ -27,7 +27,7 @@ def _settings(run: Run) -> dict[str, Any]:
     method = {"method": run.info["method"]["code"]} if "method" in run.info else {}
     return {"task": task.pop("name"), **task, **run.info["model"]["identity"], **method}
 
-# %% ../../nbs/lib/reporting/study.ipynb #f9ebe743
+# %% ../../nbs/lib/reporting/study.ipynb #16666da0
 def _merged(runs: Sequence[Run]) -> Run:
     """The newest run, with the conditions that only older ones have. A complete run counts as newer."""
     *older, run = sorted(runs, key=lambda run: run.complete)
@@ -42,7 +42,7 @@ def _merged(runs: Sequence[Run]) -> Run:
         )
         return pd.concat(parts, ignore_index=True)
 
-    rows = joined("predictions")
+    rows = joined("rows")
     statuses = run.info["statuses"] | {"error": int((rows["status"] == "error").sum())}
     changes = {name: change for each in (*older, run) for name, change in each.info["changes"].items()}
     info = run.info | {"conditions": order, "statuses": statuses, "changes": changes}
@@ -61,7 +61,7 @@ def _difference(run: Run, namesakes: Sequence[Run]) -> str:
         said = [word for word in said if not word.startswith("template")]
     return ", ".join(said)
 
-# %% ../../nbs/lib/reporting/study.ipynb #fd81e28c
+# %% ../../nbs/lib/reporting/study.ipynb #0f5245b6
 class Study:
     """Runs under distinct names, in sections by data set."""
 
@@ -72,6 +72,7 @@ class Study:
         merged = [_merged(group) for group in groups.values()]
         sections: dict[str, str] = {}
         self.runs: list[Run] = []
+        self._known: dict[Any, Any] = {}
         for run in merged:
             data = run.info["data"]
             if data["hash"] not in sections:
@@ -88,12 +89,16 @@ class Study:
                 "name": run.name + f" ({marks})" * bool(marks),
                 "plain_name": run.name,
             }
-            self.runs.append(
-                replace(run, info=run.info | {"model": model, "section": sections[data["hash"]]})
-            )
+            self.runs.append(run.with_info(model=model, section=sections[data["hash"]]))
         self.runs.sort(
             key=lambda run: (run.info["section"], run.name.startswith("always-"), run.name.lower())
         )
+
+    def once(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(*arguments)`, which several figures need, worked out for the first."""
+        if (function, *arguments) not in self._known:
+            self._known[function, *arguments] = function(*arguments)
+        return self._known[function, *arguments]
 
     def of(self, kind: str, where: Callable[[Run], object] = lambda run: True) -> list[Run]:
         """The runs on one kind of data that have scores."""

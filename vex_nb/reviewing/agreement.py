@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['MAX_LABELS', 'agreement']
 
-# %% ../../nbs/lib/reviewing/agreement.ipynb #5b8894f9
+# %% ../../nbs/lib/reviewing/agreement.ipynb #5486e0e6
+import itertools
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from ..base.errors import Notes, VexError, unknown
-from ..data.formats import Source
-from ..data.reading import read_rows
+from ..data.formats import Source, as_text
+from ..data.reading import Row, read_rows
 from ..data.values import is_missing, plain_word
 from ..metrics.bootstrap import RESAMPLES, Array, Resampler
 from ..metrics.intervals import Scale, interval
@@ -27,18 +29,76 @@ def _plain(label: object) -> str:
     except ValueError:
         return word
 
-# %% ../../nbs/lib/reviewing/agreement.ipynb #4cee77e8
+# %% ../../nbs/lib/reviewing/agreement.ipynb #7052e1ae
 _COLUMNS = {
-    "item": ["item_id", "claim_id", "unique_id", "unit"],
+    "item": ["item_id", "claim_id", "unique_id", "unit", "id"],
     "rater": ["reviewer", "annotator", "coder"],
     "label": ["rating", "value"],
 }
 
 
-def _read(source: Source, columns: Mapping[str, str] | None, labels: set[str]) -> pd.DataFrame:
+def _rater_columns(rows: Sequence[Row], notes: Notes) -> list[str]:
+    names = [
+        name
+        for name in rows[0].rest
+        if not re.search(r"(?i)gold|truth|majority|final|consensus|^unnamed|^round$", name)
+    ]
+    words = {
+        name: {_plain(text) for row in rows if not is_missing(text := as_text(row.rest.get(name)))}
+        for name in names
+    }
+    if "item" not in rows[0].cells and names and len(words[names[0]]) == len(rows) > 5:
+        del words[names[0]]  # the items
+    sharing = [
+        name
+        for name in words
+        if any(
+            2 * len(words[name] & words[other]) >= len(words[name]) > 0 for other in words if other != name
+        )
+    ]
+    if len(sharing) < 2:
+        raise rows[0].error(
+            "ratings need the columns item, rater and label, or a column for each rater. Name yours with columns= or raters=."
+        )
+    notes.add(f"The columns {', '.join(sharing)} were taken as raters; raters= names others")
+    return sharing
+
+
+def _ratings(
+    source: Source, columns: Mapping[str, str] | None, raters: Sequence[str], notes: Notes
+) -> Iterator[tuple[Row, str, str, str]]:
+    known: dict[str, list[str]] = _COLUMNS | {f"of {name}": [] for name in raters}
+    rows = list(
+        read_rows(
+            source,
+            known,
+            [],
+            notes,
+            {**(columns or {}), **{f"of {name}": name for name in raters}},
+            others=True,
+        )
+    )
+    if raters or not any("rater" in row.cells for row in rows):
+        names = raters or _rater_columns(rows, notes)
+        for row, name in itertools.product(rows, names):
+            yield (
+                row,
+                row.text("item") or row.where,
+                name,
+                row.text(f"of {name}") or as_text(row.rest.get(name)),
+            )
+    elif missing := [name for name in _COLUMNS if not any(name in row.cells for row in rows)]:
+        raise rows[0].error(f"no column {missing[0]!r}. Name yours with columns={{'{missing[0]}': ...}}.")
+    else:
+        yield from ((row, row.text("item"), row.text("rater"), row.text("label")) for row in rows)
+
+# %% ../../nbs/lib/reviewing/agreement.ipynb #f808b3ad
+def _read(
+    source: Source, columns: Mapping[str, str] | None, labels: set[str], raters: Sequence[str] = ()
+) -> pd.DataFrame:
     notes, given = Notes(), dict[tuple[str, str], str]()
-    for row in read_rows(source, _COLUMNS, list(_COLUMNS), notes, columns):
-        item, rater, label = map(row.text, _COLUMNS)
+    for row, item, name, label in _ratings(source, columns, raters, notes):
+        rater = " ".join(plain_word(name).split())
         if is_missing(label) and _plain(label) not in labels:
             if label:
                 notes.add(
@@ -48,7 +108,7 @@ def _read(source: Source, columns: Mapping[str, str] | None, labels: set[str]) -
         if not item or not rater:
             raise row.error("a rating needs an item and a rater.")
         if given.setdefault((item, rater), _plain(label)) != _plain(label):
-            raise row.error(f"{rater} rated {item} twice, differently. Give each question and round apart.")
+            raise row.error(f"{name} rated {item} twice, differently. Give each question and round apart.")
     notes.report()
     return pd.DataFrame([(*key, label) for key, label in given.items()], columns=list(_COLUMNS))
 
@@ -111,7 +171,7 @@ def _raw_agreement(counts: Array) -> float:
     sizes = counts.sum(1)
     return float(((counts * (counts - 1)).sum(1) / (sizes * (sizes - 1))).mean())
 
-# %% ../../nbs/lib/reviewing/agreement.ipynb #83dd4e57
+# %% ../../nbs/lib/reviewing/agreement.ipynb #d0d79b97
 def agreement(
     ratings: Source,
     level: str = "nominal",
@@ -119,12 +179,13 @@ def agreement(
     order: Sequence[object] | None = None,
     columns: Mapping[str, str] | None = None,
     resamples: int = RESAMPLES,
+    raters: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """The three statistics with 95% intervals, from a frame or file with `item`, `rater` and `label`.
+    """The three statistics with 95% intervals, from a table with `item`, `rater` and `label`, or a column for each rater.
 
     `level` (`nominal` or `ordinal`) applies to alpha. An undefined statistic is NaN, and `note` says why.
     """
-    rows = _read(ratings, columns, {"none", *map(_plain, order or ())})
+    rows = _read(ratings, columns, {"none", *map(_plain, order or ())}, raters)
     scale = _scale(set(rows["label"]), level, order)
     rows = rows[rows.duplicated("item", keep=False)]
     if rows.empty:

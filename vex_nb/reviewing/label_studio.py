@@ -100,20 +100,36 @@ def to_label_studio(
     write_text(Path(folder, "config.xml"), _config(questions, images))
     return Path(folder)
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #cb952998
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #0aa49eda
 def _value(cell: Any, row: Row) -> str:
-    if isinstance(cell, str) and re.match(r'\s*(\[?\{\s*"(rating|choices|text)"|\[")', cell):
+    if isinstance(cell, str) and re.match(r'\s*(\[?\{\s*"|\[\[?")', cell):
         try:
             cell = json.loads(cell)
         except ValueError as error:
             raise row.error(f"cannot read the answer {cell[:60]!r}.") from error
     if isinstance(cell, dict):
-        return _value(next((cell[name] for name in ("choices", "rating", "text") if name in cell), None), row)
+        if "taxonomy" in cell:
+            return "; ".join(" > ".join(map(as_text, path)) for path in cell["taxonomy"])
+        if "labels" in cell and "start" in cell:
+            return f"{_value(cell['labels'], row)} ({cell['start']}-{cell.get('end')})"
+        simple = len(cell) == 1 and set(cell) <= {
+            "choices",
+            "rating",
+            "text",
+            "number",
+            "datetime",
+            "selected",
+        }
+        return (
+            _value([*cell.values()], row)
+            if simple
+            else json.dumps(cell, ensure_ascii=False, sort_keys=True) * bool(cell)
+        )
     if isinstance(cell, list):
         return "; ".join(_value(part, row) for part in cell)
     return as_text(cell)
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #db9de3a5
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #1ec12386
 def _annotations(row: Row, notes: Notes) -> Iterator[tuple[Mapping[str, Any], Any, Mapping[str, Any], str]]:
     """The data, annotator, answers by control, and time of each annotation in a row."""
     if "annotations" not in row.cells:
@@ -125,7 +141,11 @@ def _annotations(row: Row, notes: Notes) -> Iterator[tuple[Mapping[str, Any], An
             if each.get("was_cancelled"):
                 notes.add("Skipped annotations that the annotator cancelled", row.where)
                 continue
-            answers = {part["from_name"]: part["value"] for part in each["result"] if "from_name" in part}
+            answers: dict[str, list[Any]] = {}
+            for part in (
+                part for part in each["result"] if "from_name" in part
+            ):  # a control may give several
+                answers.setdefault(part["from_name"], []).append(part["value"])
             yield dict(row.cells["data"]), each.get("completed_by"), answers, as_text(each.get("updated_at"))
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise row.error(f"this is not a Label Studio task ({error!r}).") from error

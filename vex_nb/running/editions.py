@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['made_earlier', 'move_aside', 'outdated']
 
-# %% ../../nbs/lib/running/editions.ipynb #4ad06eb9
+# %% ../../nbs/lib/running/editions.ipynb #6031d010
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import log
+from ..base.errors import VexError, log
 from ..base.files import read_stored, write_failed
-from ..base.items import Dataset
+from ..base.items import Dataset, Item
 from ..base.kinds import TABLE, kind_of
 from ..generation.cache import ReplyCache
 from ..generation.model import EDITION
 from .options import Setup
 from .recording import task_record
-from .storage import RUN_FORMAT
+from .storage import RUN_FORMAT, is_whole, read_items
 
 # %% ../../nbs/lib/running/editions.ipynb #5644037a
 def made_earlier(info: Mapping[str, Any]) -> bool:
@@ -58,22 +58,43 @@ _OURS = (
     "checkpoint.",
 )
 
-# %% ../../nbs/lib/running/editions.ipynb #2ec50764
+# %% ../../nbs/lib/running/editions.ipynb #a94c8bf8
+def _read_otherwise(folder: Path, data: Dataset) -> bool:
+    """Whether dates or images differ, which not every data set's hash holds."""
+
+    def marks(items: Iterable[Item]) -> list[Any]:
+        return [(item.date, item.image and Path(item.image.path).parts[-2:]) for item in items]
+
+    return (folder / "items.parquet").is_file() and marks(read_items(folder / "items.parquet")) != marks(data)
+
+
+def _same_source(old: Mapping[str, Any], folder: Path, setup: Setup, data: Dataset) -> bool:
+    """Whether an old run's data came from the same file. A smaller or larger part of it is another run."""
+    if old["data"]["name"] != data.name or not (folder / "items.parquet").is_file():
+        return False
+    texts, ours = {item.text for item in read_items(folder / "items.parquet")}, {item.text for item in data}
+    return texts == ours or not (texts <= ours or ours <= texts)
+
+
 def outdated(folder: Path, setup: Setup, data: Dataset | None = None, run_id: str = "") -> list[str]:
     """What this edition corrects in the run in `folder`, if that is `setup`'s run on `data`."""
-    if not (folder / "run.json").is_file() or not made_earlier(
-        old := read_stored(folder / "run.json", RUN_FORMAT)
-    ):
+    try:
+        if not made_earlier(old := read_stored(folder / "run.json", RUN_FORMAT)):
+            return []
+    except VexError:  # absent, or for `check_folder` to refuse
         return []
-    same = (
+    same = is_whole(old) and (
         old["model"].get("spec") == setup.model.spec
         and old["task"] == json.loads(json.dumps(task_record(setup.task), default=str))
         and old.get("conditions") == list(setup.conditions)
         and old.get("method", {}).get("name", "") == setup.method_name
-        and (data is None or old["data"]["hash"] == data.fingerprint())
     )
     if not same:
         return []
+    if data is not None and (old["data"]["hash"] != data.fingerprint() or _read_otherwise(folder, data)):
+        return ["its data file is now read differently, or has changed"] * _same_source(
+            old, folder, setup, data
+        )
     names, kind = {name.partition("@")[0] for name in setup.conditions}, old["data"]["kind"]
     changed = {
         "negated claims kept their gold labels": names & {"negation", "both"}

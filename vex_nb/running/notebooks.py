@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['find_notebook', 'execute', 'write_html', 'execute_run']
 
-# %% ../../nbs/lib/running/notebooks.ipynb #9351fa99
+# %% ../../nbs/lib/running/notebooks.ipynb #1d52a585
 import re
 import shutil
 import tempfile
@@ -16,6 +16,7 @@ from typing import Any
 from ..base.errors import VexError, unknown
 from ..base.files import shipped, write_failed, write_text
 from ..base.settings import settings_file
+from ..generation.api.secrets import concealed
 from .kernels import Place, register_engine, was_interrupted
 
 # %% ../../nbs/lib/running/notebooks.ipynb #aa5012c6
@@ -37,19 +38,24 @@ def _checked(source: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
         raise unknown(f"parameter of {source.stem}", next(iter(rest)), known)
     return named | ({"options": rest | named.get("options", {})} if rest else {})
 
-# %% ../../nbs/lib/running/notebooks.ipynb #212c0233
+# %% ../../nbs/lib/running/notebooks.ipynb #7d77221b
 _EXPECTED = ("VexError", "Stopped", "OverBudget", "BadImage", "Unfetchable")
 
 
 def execute(
-    name: str, parameters: Mapping[str, Any], output: Path, quiet: bool = False, place: Place | None = None
+    name: str,
+    parameters: Mapping[str, Any],
+    output: Path,
+    quiet: bool = False,
+    place: Place | None = None,
+    label: str = "",
 ) -> dict[str, Any]:
     """Execute a notebook into `output`, and return what it announced."""
     import papermill
     from nbclient.exceptions import DeadKernelError
 
     source, place, result = (
-        find_notebook(name, place.folder if place else None),
+        find_notebook(name, place.folder if place and place.folder != Path.cwd() else None),
         place or Place(),
         dict[str, Any](),
     )
@@ -58,14 +64,14 @@ def execute(
     )  # papermill formats them
     options = {
         "kernel_name": "python3",
-        "engine_name": register_engine(result, quiet, place),
+        "engine_name": register_engine(result, quiet, place, label),
         "progress_bar": False,
     }
     # papermill keeps one working folder for all threads, and overlapping calls leave an old one behind.
     papermill.iorw.papermill_io.get_handler("local").cwd(None)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        papermill.execute_notebook(*paths, _checked(source, parameters), **options)
+        papermill.execute_notebook(*paths, _checked(source, concealed(parameters)), **options)
     except papermill.PapermillExecutionError as error:
         if error.ename == "KeyboardInterrupt":
             raise KeyboardInterrupt from None

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OPTION_GROUPS', 'OPTIONS', 'RunOptions', 'DataOptions', 'describe_options', 'task_and_data', 'Setup']
 
-# %% ../../nbs/lib/running/options.ipynb #9854f83a
+# %% ../../nbs/lib/running/options.ipynb #99c364e1
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +21,7 @@ from ..base.options import Option, check_limits, declared, forms_of, option, tak
 from ..base.settings import cache_folder
 from ..data.corpus import Corpus
 from ..generation.baselines import Taught
-from ..generation.budget import Budget, as_budget
+from ..generation.caps import Budget, as_budget
 from ..generation.jobs import check_model
 from ..generation.local.classifier import Classifier
 from ..generation.specs import MODEL_OPTIONS, ModelLike, get_model, is_own, unaliased

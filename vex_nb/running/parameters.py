@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'NotebookOptions', 'Parameters', 'parameter_lines']
 
-# %% ../../nbs/lib/running/parameters.ipynb #aca9ad2e
+# %% ../../nbs/lib/running/parameters.ipynb #f9f4c751
 import json
 import textwrap
 import types
@@ -21,8 +21,8 @@ from ..base.items import Dataset
 from ..base.options import declared, option, typed
 from ..base.settings import folder
 from ..methods.benchmark import benchmark_of, find_task, load_benchmark, tasks
-from .evaluation import Plan
 from .options import OPTIONS, DataOptions, RunOptions
+from .plans import Plan
 
 # %% ../../nbs/lib/running/parameters.ipynb #0d2ee186
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ __all__ = ['CALL_COLUMNS', 'Case', 'predictions_table', 'with_evidence', 'eviden
            'calls_table', 'warnings_of', 'doubts_about', 'usage_of', 'settings_sent', 'task_record', 'versions',
            'run_record']
 
-# %% ../../nbs/lib/running/recording.ipynb #a3a678f5
+# %% ../../nbs/lib/running/recording.ipynb #3c319984
 import json
 import platform
 from collections import Counter
@@ -24,7 +24,7 @@ from ..base.errors import VERSION, log
 from ..base.hashing import digest
 from ..base.items import Dataset, Evidence, Item
 from ..data.documents import evidence_list, evidence_record
-from ..generation.budget import costs_of, price_of, prompt_tokens
+from ..generation.budget import costs_of, price_of
 from ..generation.fitting import without
 from ..generation.jobs import UNSENT, Job
 from ..generation.model import EDITION, Reply, Request, transcript
@@ -200,12 +200,12 @@ def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[st
         )
     return found
 
-# %% ../../nbs/lib/running/recording.ipynb #7da08223
+# %% ../../nbs/lib/running/recording.ipynb #4ee3e389
 def doubts_about(job: Job) -> list[str]:
     """Plain sentences about replies that may not be what they seem."""
-    stored = {key: reply for key in job.requests if (reply := job.cache.replies.get(key))}
+    stored = {key: reply for key in job.requests if (reply := job.cache.get(key))}
     sizes = (
-        (prompt_tokens(job.requests[key]), r.prompt_tokens)
+        (job.size(key), r.prompt_tokens)
         for key, r in stored.items()
         if "model" in r.sent and "window" not in r.sent
     )
@@ -223,10 +223,10 @@ def doubts_about(job: Job) -> list[str]:
         log.warning(found[-1])
     return found
 
-# %% ../../nbs/lib/running/recording.ipynb #1dffec02
+# %% ../../nbs/lib/running/recording.ipynb #b8dffb61
 def usage_of(jobs: Sequence[Job]) -> dict[str, Any]:
     """What some jobs took. None is unknown. The price is that of the first job's model."""
-    answered = [reply for job in jobs for key in job.requests if (reply := job.cache.replies.get(key))]
+    answered = [reply for job in jobs for key in job.requests if (reply := job.cache.get(key))]
     usage: dict[str, Any] = {"requests": sum(len(job.requests) for job in jobs)}
     for name in ("prompt_tokens", "completion_tokens", "cached_tokens"):
         counts = [getattr(reply, name) for reply in answered if reply.text or reply.prompt_tokens]

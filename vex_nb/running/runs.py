@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['RunsLike', 'Run', 'verdict_counts', 'load_run', 'load_runs', 'as_runs']
 
-# %% ../../nbs/lib/running/runs.ipynb #be2b3ab5
+# %% ../../nbs/lib/running/runs.ipynb #d411d418
+import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow.compute as pc
 
 from ..base.display import Findings
 from ..base.errors import VexError, log
 from ..base.files import PathLike, read_stored, write_csv, write_json
 from ..base.items import Dataset
+from ..base.texts import StoredTable
 from ..methods.benchmark import Metric
 from ..metrics.predictions import FAILURES, golds_of
 from ..metrics.scores import Metrics, as_metrics, readable, score
@@ -26,14 +29,14 @@ from .recording import CALL_COLUMNS
 from vex_nb.running.storage import (
     RUN_FORMAT,
     check_folder,
+    is_whole,
     read_items,
-    read_table,
     set_aside,
     write_items,
     write_table,
 )
 
-# %% ../../nbs/lib/running/runs.ipynb #980e849b
+# %% ../../nbs/lib/running/runs.ipynb #a0d81df0
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
     """`predictions` has a row per item, offset, condition and seed. `info` is what run.json holds. `metrics` are your own."""
@@ -47,9 +50,13 @@ class Run:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.predictions.attrs["gold"] = self.info["task"]["gold"]
+        self._marked(self.predictions)
+
+    def _marked(self, rows: pd.DataFrame) -> pd.DataFrame:
+        rows.attrs["gold"] = self.info["task"]["gold"]
         if sets := self.info["data"].get("label_sets"):  # format 1 has none, and its golds' names tell them
-            self.predictions.attrs.update(label_sets=sets, benchmark=self.info["data"]["kind"])
+            rows.attrs.update(label_sets=sets, benchmark=self.info["data"]["kind"])
+        return rows
 
     @property
     def name(self) -> str:
@@ -67,12 +74,37 @@ class Run:
     @property
     def labelled(self) -> bool:
         """Whether there are gold labels, and so scores."""
-        return bool(golds_of(self.predictions))
+        return bool(golds_of(self.clean))
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The predictions, only to be read. A stored run does not hold on to them, so a study of any size fits in memory."""
+        return self.predictions
+
+    @property
+    def clean(self) -> pd.DataFrame:
+        """The `rows` of the clean condition."""
+        return self.predictions[self.predictions["condition"] == "clean"]
+
+    def with_info(self, **changes: Any) -> "Run":
+        """The same run, with `changes` to its record."""
+        other = copy.copy(self)
+        vars(other)["info"] = self.info | changes
+        return other
 
     @cached_property
     def data(self) -> Dataset:
         """The items as they were before any perturbation."""
         return self._data if self._data is not None else _stored_data(self)
+
+    def only(self, ids: Iterable[str]) -> Dataset:
+        """Some of the `data`. A stored run reads no more than that."""
+        wanted, data = set(ids), vars(self).get("data", self._data)
+        return (
+            _stored_data(self, wanted)
+            if data is None
+            else data.with_items(item for item in data if item.id in wanted)
+        )
 
     @cached_property
     def calls(self) -> pd.DataFrame:
@@ -113,7 +145,7 @@ class Run:
         """Write the run's folder, and return the run with that folder."""
         return _save(self, Path(folder).expanduser(), overwrite)
 
-# %% ../../nbs/lib/running/runs.ipynb #0e148311
+# %% ../../nbs/lib/running/runs.ipynb #fc3d13b6
 def _score(run: Run, strict: bool = False, metrics: Metrics | None = None, **options: Any) -> pd.DataFrame:
     if not run.labelled:
         names = [
@@ -130,12 +162,12 @@ def _score(run: Run, strict: bool = False, metrics: Metrics | None = None, **opt
             *FAILURES,
         ]
         return pd.DataFrame(columns=names)
-    return score(run.predictions, strict, metrics={**run.metrics, **as_metrics(metrics)}, **options)
+    return score(run.rows, strict, metrics={**run.metrics, **as_metrics(metrics)}, **options)
 
 
 def verdict_counts(run: Run) -> pd.DataFrame:
     """How often each verdict was given under each condition, or why there was none."""
-    rows = run.predictions
+    rows = run.rows
     said = rows["prediction"].fillna(rows["status"]).rename("verdict")
     return rows.groupby(["condition", said], sort=False).size().reset_index(name="rows")
 
@@ -149,9 +181,9 @@ def _with_stored(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
     stored = stored[stored["metric"].isin(missing) & stored["condition"].isin(scores["condition"])]
     return pd.concat([scores, stored], ignore_index=True)
 
-# %% ../../nbs/lib/running/runs.ipynb #bae0f90b
+# %% ../../nbs/lib/running/runs.ipynb #e112cbba
 def _summary(run: Run) -> list[str]:
-    usage, rows = run.info["usage"], run.predictions
+    usage, rows = run.info["usage"], run.rows
     sent, got = (
         "unknown" if n is None else f"{n:,}" for n in (usage["prompt_tokens"], usage["completion_tokens"])
     )
@@ -177,17 +209,15 @@ def _summary(run: Run) -> list[str]:
         *(f"Note: {warning}" for warning in run.info["warnings"]),
     ]
 
-# %% ../../nbs/lib/running/runs.ipynb #02527834
+# %% ../../nbs/lib/running/runs.ipynb #35632d55
 def _calls_of(run: Run) -> pd.DataFrame:
     if "method" not in run.info:
-        return run.predictions.assign(step=1, model=run.name).reindex(columns=CALL_COLUMNS)
+        return run.rows.assign(step=1, model=run.name).reindex(columns=CALL_COLUMNS)
     return (
-        run._calls
-        if run._calls is not None
-        else read_table(Path(run.folder or "", "calls.parquet")).to_pandas()
+        run._calls if run._calls is not None else StoredTable(Path(run.folder or "", "calls.parquet")).frame()
     )
 
-# %% ../../nbs/lib/running/runs.ipynb #0e4a53fa
+# %% ../../nbs/lib/running/runs.ipynb #c080eba9
 def _save(run: Run, folder: Path, overwrite: bool) -> Run:
     check_folder(folder, run.info["id"], overwrite)
     scores, data, info = run.scores(), run.data, run.info | {"format": RUN_FORMAT}
@@ -196,7 +226,7 @@ def _save(run: Run, folder: Path, overwrite: bool) -> Run:
     write_json(folder / "run.json", info | {"saved": False})
     for name in ("report.ipynb", "report.html"):
         (folder / name).unlink(missing_ok=True)
-    write_table(folder / "predictions.parquet", run.predictions)
+    write_table(folder / "predictions.parquet", run.rows)
     write_table(folder / "calls.parquet", calls)
     write_items(folder / "items.parquet", data)
     write_csv(folder / "scores.csv", scores)
@@ -205,9 +235,48 @@ def _save(run: Run, folder: Path, overwrite: bool) -> Run:
     vars(saved)["_scores"] = scores
     return saved
 
-# %% ../../nbs/lib/running/runs.ipynb #b3444ce5
-def _stored_data(run: Run) -> Dataset:
-    about, items = run.info["data"], tuple(read_items(Path(run.folder or "", "items.parquet")))
+# %% ../../nbs/lib/running/runs.ipynb #7e4540d7
+@lru_cache(maxsize=1)
+def _whole(table: StoredTable) -> pd.DataFrame:
+    return table.frame()
+
+
+class _StoredRun(Run):
+    _table: StoredTable
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return self._marked(self._table.frame())
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        if "predictions" in vars(self):
+            return self.predictions
+        return self.clean if self.info["conditions"] == ["clean"] else self._marked(_whole(self._table))
+
+    @property
+    def clean(self) -> pd.DataFrame:
+        return super().clean if "predictions" in vars(self) else self._clean
+
+    @cached_property
+    def _clean(self) -> pd.DataFrame:
+        return self._marked(self._table.frame(lambda table: pc.equal(table["condition"], "clean")))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Run, metrics=self.metrics, _calls=self._calls), (
+            self.rows,
+            self.info,
+            self.folder,
+            self._data,
+        )
+
+    def __copy__(self) -> "Run":
+        vars(other := object.__new__(_StoredRun)).update(vars(self))
+        return other
+
+
+def _stored_data(run: Run, ids: Collection[str] | None = None) -> Dataset:
+    about, items = run.info["data"], tuple(read_items(Path(run.folder or "", "items.parquet"), ids))
     stated = {name: about.get(name, {}) for name in ("label_sets", "definitions")}
     return Dataset(about["kind"], items, about["name"], about["labelled_by"], tuple(about["notes"]), **stated)
 
@@ -218,9 +287,11 @@ def load_run(folder: PathLike) -> Run:
     if not (folder / "run.json").is_file():
         raise VexError(f"{folder} has no run.json, so it is not a run's folder.")
     info = read_stored(folder / "run.json", RUN_FORMAT)
-    if not info.get("saved", True) or "data" not in info:
+    if not info.get("saved", True) or not is_whole(info):
         raise VexError(f"{folder} was not written to the end. Run it again; cached replies cost nothing.")
-    return Run(read_table(folder / "predictions.parquet").to_pandas(), info, folder)
+    run, table = object.__new__(_StoredRun), StoredTable(folder / "predictions.parquet")
+    vars(run).update(_table=table, info=info, folder=folder, _data=None, _calls=None, metrics={})
+    return run
 
 # %% ../../nbs/lib/running/runs.ipynb #e4ff5acd
 def _records(folder: Path) -> Iterator[Path]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AnthropicBatches', 'AnthropicModel']
 
-# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #fd5223d2
+# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #20d80995
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from .batches import Results
 from .remote import Body, Remote
 from ..model import Reply, Request
+from ..replies import count_in, fields_in, finished, text_in
 
 # %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #57fd67d9
 _NOT_DONE = {"error": {"message": "The batch ended before this request was answered", "type": "expired"}}
@@ -70,10 +71,7 @@ def _messages(role: str, said: Any) -> list[Body]:
     result = {"type": "tool_result", "tool_use_id": call["id"], "content": call["result"]}
     return [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
 
-# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #baa59b1a
-_FINISH = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
-
-
+# %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #36a6827f
 class AnthropicModel(Remote):
     """A model behind the Messages API."""
 
@@ -98,21 +96,24 @@ class AnthropicModel(Remote):
         return messages | ({"system": system} if system else {}), settings
 
     def read(self, answer: Body) -> Reply:
-        usage = answer.get("usage") or {}
-        read = usage.get("cache_read_input_tokens") or 0
-        written = usage.get("cache_creation_input_tokens") or 0
-        fresh = usage.get("input_tokens")  # unlike OpenAI's count, this leaves out the cached tokens
-        return Reply(
-            "".join(block["text"] for block in answer["content"] if block["type"] == "text"),
-            _FINISH.get(answer.get("stop_reason") or "", "stop"),
-            reasoning="".join(b["thinking"] for b in answer["content"] if b["type"] == "thinking"),
+        usage, content = fields_in(answer, "usage"), answer["content"]
+        blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+        read = count_in(usage.get("cache_read_input_tokens")) or 0
+        written = count_in(usage.get("cache_creation_input_tokens")) or 0
+        fresh = count_in(
+            usage.get("input_tokens")
+        )  # unlike OpenAI's count, this leaves out the cached tokens
+        reply = Reply(
+            text_in(content),
+            reasoning="".join(text_in(block.get("thinking")) for block in blocks),
             prompt_tokens=None if fresh is None else fresh + read + written,
             completion_tokens=usage.get("output_tokens"),
             cached_tokens=read,
             cache_write_tokens=written,
             tool_calls=tuple(
                 {"id": block["id"], "name": block["name"], "arguments": block["input"]}
-                for block in answer["content"]
-                if block["type"] == "tool_use"
+                for block in blocks
+                if block.get("type") == "tool_use"
             ),
         )
+        return finished(reply, answer.get("stop_reason"))

@@ -5,8 +5,11 @@
 # %% auto #0
 __all__ = ['BATCH_FORMAT', 'MOST_REQUESTS', 'MOST_BYTES', 'Store', 'Results', 'Rejected', 'Batches']
 
-# %% ../../../nbs/lib/generation/api/batches.ipynb #ef01603f
+# %% ../../../nbs/lib/generation/api/batches.ipynb #52d0ea62
+import itertools
 import json
+import math
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -17,12 +20,12 @@ from typing import Any
 
 from ...base.errors import Stopped, VexError, log
 from ...base.files import read_stored, write_json
+from ...base.secrets import redact
 from .faults import Passing, fault
 from .remote import Body, Remote
-from .secrets import redact
 from ..model import Reply, Request, failed
 
-# %% ../../../nbs/lib/generation/api/batches.ipynb #66485953
+# %% ../../../nbs/lib/generation/api/batches.ipynb #0106e027
 BATCH_FORMAT = 1
 MOST_REQUESTS, MOST_BYTES = 50_000, 190_000_000
 _CLOCK_SLACK = 3600
@@ -33,22 +36,25 @@ Results = dict[str, tuple[int, Body]]  # by custom id: an HTTP status and its bo
 class Rejected(Stopped):
     """A whole batch was turned down, so nothing in it was answered or billed."""
 
-# %% ../../../nbs/lib/generation/api/batches.ipynb #d6bc3c8c
+
+_QUEUE_FULL = re.compile(r"(?i)enqueued token|token_limit_exceeded")
+
+# %% ../../../nbs/lib/generation/api/batches.ipynb #fcf4cf29
 def _reply(model: Remote, result: tuple[int, Body] | None, blank: Reply) -> Reply:
     if result is None:
         return failed("The batch gave no result for this request.")
     try:
         status, body = result
         return model.finish(body, blank) if status == 200 else fault(model, status, json.dumps(body), blank)
-    except (Passing, Stopped, LookupError, TypeError) as error:
+    except (Passing, Stopped, LookupError, TypeError, ValueError, AttributeError) as error:
         return replace(failed(error), removed=blank.removed)
 
-# %% ../../../nbs/lib/generation/api/batches.ipynb #2cab0d1f
+# %% ../../../nbs/lib/generation/api/batches.ipynb #f49b4ed7
 class Batches:
     """One model's open batches. Their tickets are in `folder`."""
 
     def __init__(self, model: Remote, folder: Path) -> None:
-        self.model, self.folder = model, folder
+        self.model, self.folder, self.rejections = model, folder, 0
 
     def tickets(self) -> list[Path]:
         return sorted(self.folder.glob("batch-*.json"))
@@ -56,6 +62,37 @@ class Batches:
     def waiting(self) -> set[str]:
         """The keys that have been submitted and not collected."""
         return {key for path in self.tickets() for key in read_stored(path, BATCH_FORMAT)["requests"]}
+
+    def limit(self) -> float:
+        """The tokens that the account may have queued: as given, or less if a rejection has shown that."""
+        given, path = self.model.queued_tokens, self.folder / "queue.json"
+        learnt = read_stored(path, BATCH_FORMAT) if path.is_file() else {}
+        return float(
+            learnt["limit"] if learnt and learnt["given"] == given else given or self.model.usual_queue
+        )
+
+    def fitting(self, sizes: Mapping[str, int]) -> list[str]:
+        """The first keys whose tokens fit into the queue. An empty queue takes at least one."""
+        taken = [read_stored(path, BATCH_FORMAT).get("tokens", 0) for path in self.tickets()]
+        room = self.limit() - sum(taken)
+        count = sum(total <= room for total in itertools.accumulate(sizes.values()))
+        return list(sizes)[: max(count, not taken)]
+
+    def _make_room(self, error: Rejected, tokens: float) -> None:
+        """After a full queue, the next wave is smaller. Any other rejection is raised."""
+        self.rejections += 1
+        if not _QUEUE_FULL.search(str(error)) or self.rejections > 4:
+            raise error
+        stated = re.search(r"(?i)limit: (\d[\d,]*)", str(error))
+        limit = int(stated[1].replace(",", "")) if stated else math.inf
+        limit = limit if limit < tokens else max(1000, min(tokens, self.limit()) // 2)
+        write_json(
+            self.folder / "queue.json",
+            {"format": BATCH_FORMAT, "given": self.model.queued_tokens, "limit": limit},
+        )
+        log.warning(
+            f"The account's queue was full, so batches now hold {limit:,.0f} tokens. queued_tokens sets another size."
+        )
 
     @contextmanager
     def _api(self) -> Iterator[Any]:
@@ -68,8 +105,10 @@ class Batches:
                     f"The batch API failed ({cause}). Run the same command again; nothing is sent twice."
                 ) from None
 
-    def submit(self, requests: Mapping[str, Request], store: Store) -> None:
-        """Send `requests`, by key, in as few batches as the providers' limits allow."""
+    def submit(
+        self, requests: Mapping[str, Request], store: Store, tokens: Mapping[str, int] | None = None
+    ) -> None:
+        """Send `requests`, by key and of so many `tokens`, in as few batches as the providers' limits allow."""
         chunk: dict[str, tuple[Body, Reply]] = {}
         size = 0
         for key, request in requests.items():
@@ -82,16 +121,17 @@ class Batches:
                 continue
             length = len(json.dumps(body)) + 200
             if len(chunk) >= MOST_REQUESTS or (chunk and size + length > MOST_BYTES):
-                self._send(chunk)
+                self._send(chunk, tokens or {})
                 chunk, size = {}, 0
             chunk[key], size = (body, blank), size + length
         if chunk:
-            self._send(chunk)
+            self._send(chunk, tokens or {})
 
-    def _send(self, chunk: Mapping[str, tuple[Body, Reply]]) -> None:
+    def _send(self, chunk: Mapping[str, tuple[Body, Reply]], tokens: Mapping[str, int]) -> None:
         mark = uuid.uuid4().hex[:12]
         blanks = {key: [blank.removed, blank.sent] for key, (_, blank) in chunk.items()}
         ticket = {"format": BATCH_FORMAT, "mark": mark, "time": time.time(), "requests": blanks}
+        ticket["tokens"] = sum(tokens.get(key, 0) for key in chunk)
         path = self.folder / f"batch-{mark}.json"
         with self._api() as api:
             write_json(path, ticket)
@@ -107,9 +147,10 @@ class Batches:
             try:
                 with self._api() as api:
                     results = self._results(api, ticket)
-            except Rejected:
+            except Rejected as error:
                 path.unlink()
-                raise
+                self._make_room(error, ticket.get("tokens") or 90_000)
+                continue
             if results is None:
                 waiting.update(ticket["requests"])
                 continue

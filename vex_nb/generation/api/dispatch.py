@@ -22,7 +22,7 @@ from ..model import Deliver, Reply, failed
 def _backed_off(first: float, failures: int) -> float:
     return min(first * 2.0 ** min(failures, 10), 30) * random.uniform(0.75, 1.25)
 
-# %% ../../../nbs/lib/generation/api/dispatch.ipynb #8b9060e6
+# %% ../../../nbs/lib/generation/api/dispatch.ipynb #2dbde19e
 RATE_LIMIT_PATIENCE = 600.0  # seconds without one success
 
 
@@ -91,12 +91,18 @@ class Dispatcher:
                     if self.halt.is_set():
                         return
                     index = self.queue.popleft()
-                if (reply := self._try(index)) is None:
+                reply, spent = self._try(index)
+                if reply is None:
                     return
                 deliver(index, reply)
                 with self.changed:
                     self.left -= 1
-                    if self.failed_in_a_row >= max(50, 2 * self.most):
+                    self.failed_in_a_row = (
+                        self.failed_in_a_row + bool(reply.sent or spent) if reply.finish == "error" else 0
+                    )
+                    if self.failed_in_a_row >= 8:
+                        self.queue.rotate(int(len(self.queue) * 0.382))
+                    if self.left and self.failed_in_a_row >= max(50, 2 * self.most):
                         raise Stopped(
                             f"Stopped after {self.failed_in_a_row} failures in a row: {reply.error}"
                         )
@@ -105,15 +111,14 @@ class Dispatcher:
         except BaseException as error:  # raised again by `run`, in the caller's thread
             self._stop(error)
 
-    def _try(self, index: int) -> Reply | None:
+    def _try(self, index: int) -> tuple[Reply | None, bool]:
+        """The reply, and whether every try failed."""
         try:
-            return self.retrying(self._paced, index)
+            return self.retrying(self._paced, index), False
         except Passing as fault:
             if fault.unreachable and not self.answered:
                 raise Stopped(str(fault)) from None
-            with self.changed:
-                self.failed_in_a_row += 1
-            return failed(f"{fault} (tried {self.retries + 1} times)")
+            return failed(f"{fault} (tried {self.retries + 1} times)"), True
 
     def _delay(self, state: Any) -> float:
         return max(
@@ -163,7 +168,7 @@ class Dispatcher:
             now, slowed = time.monotonic(), self.width < self.threads
             self.flying -= 1
             if reply is not None:
-                self.answered, self.last_success, self.failed_in_a_row = self.answered + 1, now, 0
+                self.answered, self.last_success = self.answered + 1, now
                 self.width = min(self.most, self.width + 0.25)
             elif pause:
                 if now >= self.pause_until:  # the faults of one burst count once

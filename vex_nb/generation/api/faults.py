@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Passing', 'fault', 'too_long', 'refused_setting']
 
-# %% ../../../nbs/lib/generation/api/faults.ipynb #64df6608
+# %% ../../../nbs/lib/generation/api/faults.ipynb #2f0f3ecd
 import json
 import re
 from collections.abc import Collection
@@ -14,8 +14,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...base.errors import Stopped
-from .secrets import redact
-from ..model import Reply, failed
+from ...base.secrets import redact
+from ..model import Reply
 
 # %% ../../../nbs/lib/generation/api/faults.ipynb #bc84bb49
 class Passing(Exception):
@@ -32,16 +32,24 @@ class Passing(Exception):
         super().__init__(cause)
         self.wait, self.limited, self.unreachable, self.crowded = wait, limited, unreachable, crowded
 
-# %% ../../../nbs/lib/generation/api/faults.ipynb #d4d6bcbe
+# %% ../../../nbs/lib/generation/api/faults.ipynb #31615e21
 def _message(said: str) -> str:
-    with suppress(ValueError, LookupError, TypeError):
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
         error = json.loads(said)["error"]
         said = f"{error['message']} ({error.get('code') or error.get('type')})"
     return " ".join(said.split())[:400].rstrip(".") + "."
 
-# %% ../../../nbs/lib/generation/api/faults.ipynb #7371bfbd
+# %% ../../../nbs/lib/generation/api/faults.ipynb #8fd5f1a4
 _NO_CREDIT = re.compile(
     r"(?i)insufficient_quota|credit.balance|billing_not_active|usage_limit_exceeded|spend_limit|API usage limits"
+)
+_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+_MODERATED = re.compile(
+    r"(?i)moderat|flagged|guardrail|safety|(content|usage|use) polic|inappropriate|harmful|violates"
+    r"|\b(prompt|input|content|message)\b.{0,40}(blocked|rejected|filtered|prohibited|not allowed|violat)"
+)
+_LOCKED_OUT = re.compile(
+    r"(?i)key|auth|permission|access|credential|token|account|region|country|<html|^\W*(403)?\W*(forbidden)?\W*$"
 )
 _BLIND = re.compile(
     r"(?i)image input is not supported|not a multimodal model|image_url is only supported|does not support (image|multimodal)"
@@ -53,14 +61,20 @@ def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -
     """Stop, ask for a retry, or give the reply for an HTTP error from a remote `model`."""
     said, again = redact(said), "then run the same command again."
     cause = f"{model.name} answered {status}: {_message(said)}"
+    if status == 403 and "<html" not in said.lower() and _MODERATED.search(said):
+        return replace(blank, finish="refusal", error=cause)
+    if status == 400 and re.search(r"(?i)output limit was reached", said):
+        return replace(blank, finish="length")
     if status == 402 or _NO_CREDIT.search(said):
         raise Stopped(f"Out of credit. {cause} Add credit or raise the account's limit, {again}") from None
-    if re.search(r"content_filter|content_policy|invalid_prompt", said):
+    if _FILTERED.search(said):
         return replace(blank, finish="refusal", error=cause)
-    if status in (401, 403):
+    if status == 401 or (status == 403 and _LOCKED_OUT.search(_message(said).replace("(None)", ""))):
         raise Stopped(f"The key was not accepted. {cause} Check {model.key_variable}, {again}") from None
     if status in (404, 405):
-        raise Stopped(f"{cause} Check the model's name and the base URL ({model.base_url}).") from None
+        raise Stopped(
+            f"{cause} Check the model's name and the base URL ({redact(str(model.base_url))})."
+        ) from None
     if _BLIND.search(said):
         raise Stopped(
             f"{model.name} cannot see images. Use a vision-language model, or a text task. {cause}"
@@ -76,7 +90,7 @@ def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -
     if any(name in said for name in model.extra):
         raise Stopped(f"{cause} Change the model's `extra` settings, {again}") from None
     cure = " Only evidence or an article can be shortened. Raise the server's context length, or lower max_new_tokens."
-    return failed(cause + cure * too_long(said))
+    return replace(blank, finish="error", error=cause + cure * too_long(said))
 
 
 def too_long(said: str) -> bool:

@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = ['OpenAIBatches', 'OpenAIModel']
 
-# %% ../../../nbs/lib/generation/api/openai_api.ipynb #2fd5c7b8
+# %% ../../../nbs/lib/generation/api/openai_api.ipynb #528be447
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ...base.secrets import redact
 from .batches import Rejected, Results
 from .faults import fault
 from .remote import Body, Remote
-from .secrets import redact
 from ..model import Reply, Request
+from ..replies import count_in, fields_in, finished, text_in
 
-# %% ../../../nbs/lib/generation/api/openai_api.ipynb #5a137a28
+# %% ../../../nbs/lib/generation/api/openai_api.ipynb #9b4c0e6d
 class OpenAIBatches:
     """OpenAI's Batch API."""
 
@@ -47,14 +48,21 @@ class OpenAIBatches:
         if batch.status not in ("completed", "failed", "expired", "cancelled"):
             return None
         if batch.status == "failed":
-            causes = "; ".join(str(error.message) for error in (batch.errors and batch.errors.data or [])[:3])
+            causes = "; ".join(
+                f"{error.message} ({error.code})" for error in (batch.errors and batch.errors.data or [])[:3]
+            )
             raise Rejected(redact(f"The provider rejected the batch: {causes} Mend that and run it again."))
         found: Results = {}
         for file in filter(None, (batch.output_file_id, batch.error_file_id)):
             lines = self.client.files.content(file).content.splitlines()
-            for line in map(json.loads, filter(bytes.strip, lines)):
-                response = line.get("response") or {"status_code": 500, "body": {"error": line.get("error")}}
-                found[line["custom_id"]] = response["status_code"], response["body"]
+            for raw in lines:
+                with suppress(ValueError, LookupError, TypeError, AttributeError):  # costs its own row alone
+                    line = json.loads(raw)
+                    response = line.get("response") or {
+                        "status_code": 500,
+                        "body": {"error": line.get("error")},
+                    }
+                    found[line["custom_id"]] = response["status_code"], response["body"]
         return found
 
 # %% ../../../nbs/lib/generation/api/openai_api.ipynb #41900727
@@ -83,13 +91,14 @@ def _tool_call(call: Body) -> Body:
         "arguments": arguments if isinstance(arguments, dict) else {},
     }
 
-# %% ../../../nbs/lib/generation/api/openai_api.ipynb #c9849688
+# %% ../../../nbs/lib/generation/api/openai_api.ipynb #3aa6b90f
 class OpenAIModel(Remote):
     """A model behind the chat completions API."""
 
     provider, default_url, path = "openai", "https://api.openai.com/v1", "/chat/completions"
     options = {"security": {"bearer_auth": True}}  # the API key, and never an admin key
     batch_api, scores_labels = OpenAIBatches, True
+    usual_queue = 90_000  # the smallest accounts' limit
 
     def body(self, request: Request, prompt: str) -> tuple[Body, Body]:
         new_name = "max_tokens" in self.refused or self.base_url == self.default_url
@@ -117,19 +126,21 @@ class OpenAIModel(Remote):
         if not answer.get("choices"):  # some gateways send their errors with status 200
             status = answer["error"].get("code") if isinstance(answer.get("error"), dict) else None
             return fault(self, status if isinstance(status, int) else 502, json.dumps(answer), Reply())
-        choice, usage = answer["choices"][0], answer.get("usage") or {}
-        message, details = choice.get("message") or {}, usage.get("prompt_tokens_details") or {}
-        text = message.get("content") or message.get("refusal") or ""
-        if isinstance(text, list):
-            text = "".join(part["text"] for part in text if part.get("type") == "text")
-        finish = {"length": "length", "content_filter": "refusal"}.get(choice.get("finish_reason"), "stop")
-        return Reply(
-            text,
-            "refusal" if message.get("refusal") else finish,
-            reasoning=message.get("reasoning") or message.get("reasoning_content") or "",
-            prompt_tokens=usage.get("prompt_tokens"),
-            completion_tokens=usage.get("completion_tokens"),
+        choice, usage = answer["choices"][0], fields_in(answer, "usage")
+        message, details = fields_in(choice, "message"), fields_in(usage, "prompt_tokens_details")
+        prompt, written, total = (
+            count_in(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total")
+        )
+        reply = Reply(
+            text_in(message.get("content") or message.get("refusal") or choice.get("text")),
+            reasoning=text_in(message.get("reasoning") or message.get("reasoning_content")),
+            prompt_tokens=prompt,
+            # Some bill thinking only in the total.
+            completion_tokens=max(written or 0, total - prompt) if total and prompt else written,
             cached_tokens=details.get("cached_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or 0,
             tool_calls=tuple(map(_tool_call, message.get("tool_calls") or ())),
+        )
+        return finished(
+            reply, "refusal" if message.get("refusal") else choice.get("error") or choice.get("finish_reason")
         )

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Body', 'Remote']
 
-# %% ../../../nbs/lib/generation/api/remote.ipynb #e002d610
+# %% ../../../nbs/lib/generation/api/remote.ipynb #5741f5ae
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -14,15 +15,17 @@ from typing import Any, ClassVar
 
 from ...base.errors import Stopped, VexError, need
 from ...base.options import check_limits, option
+from ...base.secrets import keep_secret, key_pattern
 from .identifying import answered_as, same_model
 from .logprobs import opening_scores, scored, steps_of
-from .secrets import check_url
+from .secrets import check_url, revealed
 from .sending import send_all
 from .serving import command_of, keeping_server, server_for
 from ..fitting import fit_roughly, without
 from ..model import ChatModel, Deliver, Reply, Request
+from ..replies import tidied
 
-# %% ../../../nbs/lib/generation/api/remote.ipynb #f766a3c6
+# %% ../../../nbs/lib/generation/api/remote.ipynb #46c4917b
 Body = dict[str, Any]
 
 
@@ -49,10 +52,14 @@ class Remote(ChatModel):
         None, "no leaves a `serve` command unused; yes uses it, for an hf: model too"
     )
     serve_timeout: float = option(1800.0, "seconds to wait for that server to answer", gt=0)
+    queued_tokens: int | None = option(
+        None, "the account's limit for waiting batches (default: 90,000 for openai:, else none)", ge=1
+    )
     gpus: int = 1
 
     provider = default_url = path = ""
     calls_tools = True
+    usual_queue = math.inf
     options: ClassVar[Mapping[str, Any]] = {}  # for the SDK's `post`
     batch_api: ClassVar[Any]
 
@@ -68,14 +75,21 @@ class Remote(ChatModel):
             command_of(self.serve)
             self.billed, self.batch = False, False
         if self.base_url or not self.serve:
-            self.base_url = check_url(self.base_url or usual or self.default_url)
+            self.base_url = check_url(revealed(self.base_url or usual or self.default_url))
         try:
-            self.extra = dict(json.loads(self.extra) if isinstance(self.extra, str) else self.extra or {})
+            self.extra = dict(
+                json.loads(
+                    revealed(
+                        self.extra if isinstance(self.extra, str) else json.dumps(dict(self.extra or {}))
+                    )
+                )
+            )
         except (ValueError, TypeError) as error:
             raise VexError(
                 f'extra must be a JSON object, such as {{"reasoning_effort": "low"}}: {error}'
             ) from error
-        self.refused: set[str] = set()
+        keep_secret(self.extra)
+        self.refused, self.keys = set[str](), key_pattern()
 
     def identity(self) -> dict[str, Any]:
         where = {"base_url": self.base_url} if self.base_url else {"serve": " ".join(str(self.serve).split())}
@@ -149,8 +163,8 @@ class Remote(ChatModel):
 
     def finish(self, answer: Body, blank: Reply) -> Reply:
         """The reply in a successful answer. One with no text and no reason for that is an error."""
-        reply = self.read(answer)
-        sent = {**blank.sent, "model": answer.get("model") or self.model}
+        reply = tidied(self.read(answer), self.keys)
+        sent = {**blank.sent, "model": str(answer.get("model") or self.model)}
         if not self.accepts(reply := replace(reply, removed=blank.removed, sent=sent)):
             raise Stopped(
                 f"The server answered as {sent['model']}, not as {self.answers_as}. Check what it has loaded."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['send_all']
 
-# %% ../../../nbs/lib/generation/api/sending.ipynb #c986fe7e
+# %% ../../../nbs/lib/generation/api/sending.ipynb #a7193276
 import json
 import re
 import threading
@@ -16,23 +16,25 @@ from functools import cached_property, partial
 from typing import Any
 
 from ...base.errors import Stopped, VexError, log
+from ...base.secrets import redact
 from .dispatch import Dispatcher
 from .faults import Passing, fault, refused_setting, too_long
 from .identifying import Ollama, ask_ollama, engine_of
 from .logprobs import Step, scored, steered_scores, steps_of
 from .refitting import check_not_cut, overflow_in, refitted
-from .secrets import redact
 from .serving import Server
+from ..ledger import ATTEMPT, FREE
 from ..model import Deliver, Reply, Request, failed
+from ..replies import BROKEN_OFF, tidied
 
-# %% ../../../nbs/lib/generation/api/sending.ipynb #5b857637
+# %% ../../../nbs/lib/generation/api/sending.ipynb #45b2320c
 class _Line:
     """Connections to one server, and what we have learnt about it."""
 
     def __init__(self, model: Any, server: Server | None, connections: ExitStack) -> None:
         self.model, self.server, self.url = model, server, server.url if server else model.base_url
         self.connections, self.shared = connections, connections.enter_context(model.client(self.url))
-        self.mine, self.tls = threading.local(), model.http.create_ssl_context()
+        self.mine, self.tls, self.attempt = threading.local(), model.http.create_ssl_context(), ATTEMPT.get()
 
     @property
     def client(self) -> Any:
@@ -54,8 +56,27 @@ class _Line:
         options = {"cast_to": model.http.Response, "options": model.options}
         url = url or self.url + model.path
         return json.loads(
-            (self.client.post(url, body=body, **options) if body else self.client.get(url, **options)).content
+            (self.client.post(url, body=body, **options) if body else self.client.get(url, **options)).text,
+            strict=False,
         )
+
+    def ask(self, request: Request, body: Any) -> Any:
+        """`post`, as an attempt in the ledger. Only a refusal or a server that was never reached is surely free."""
+        model = self.model
+        with self.attempt(request) as replies:
+            try:
+                answer = self.post(body)
+            except model.sdk.APIStatusError as error:
+                status, worked = error.status_code, "output limit was reached" in error.response.text
+                replies += [FREE] * ((status < 500 and status != 408 and not worked) or status in (503, 529))
+                raise
+            except model.sdk.APIConnectionError as error:
+                replies += [FREE] * isinstance(
+                    error.__cause__, model.http.ConnectError | model.http.ConnectTimeout
+                )
+                raise
+            replies.append(tidied(model.read(answer), model.keys))
+            return answer
 
     @cached_property
     def ollama(self) -> Ollama:
@@ -74,7 +95,7 @@ class _Line:
         except VexError as error:
             return failed(error)
 
-# %% ../../../nbs/lib/generation/api/sending.ipynb #bc6ef350
+# %% ../../../nbs/lib/generation/api/sending.ipynb #a2b13018
 def _attempt(line: _Line, request: Request, removed: tuple[int, int]) -> Reply:
     model = line.model
     body, blank = model.prepare(request, removed)
@@ -99,8 +120,8 @@ def _attempt(line: _Line, request: Request, removed: tuple[int, int]) -> Reply:
             line.server.check()
         cause = f"Cannot reach {line.url} ({error.__cause__ or error}). Check the address and the server."
         raise Passing(redact(cause), unreachable=not isinstance(error, model.sdk.APITimeoutError)) from None
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Passing(redact(f"The server's answer is not a completion ({error!r:.300}).")) from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise Passing(f"The server's answer is not a completion ({redact(repr(error)):.300}).") from None
     if name not in model.refused and "tokens" not in name:
         log.warning(f"{model.name} refuses {name}, so its own default applies. The run records this.")
     model.refused.add(name)
@@ -108,8 +129,10 @@ def _attempt(line: _Line, request: Request, removed: tuple[int, int]) -> Reply:
 
 
 def _answer(line: _Line, request: Request, body: dict[str, Any], blank: Reply) -> Reply:
-    answer = line.post(body)
+    answer = line.ask(request, body)
     reply: Reply = line.model.finish(answer, blank)
+    if reply.error.startswith(BROKEN_OFF):
+        raise Passing(reply.error)
     known = line.ollama if (engine := engine_of(answer)) == "ollama" else Ollama()
     if request.image and known.sees is False:
         raise Stopped(
@@ -125,7 +148,7 @@ def _answer(line: _Line, request: Request, body: dict[str, Any], blank: Reply) -
         return _steered(line, request, body, reply)
     return replace(reply, sent={**reply.sent, "repeat_penalty": known.penalty}) if known.penalty else reply
 
-# %% ../../../nbs/lib/generation/api/sending.ipynb #5f1d295c
+# %% ../../../nbs/lib/generation/api/sending.ipynb #6dd5933d
 def _steered(line: _Line, request: Request, body: dict[str, Any], first: Reply) -> Reply:
     spent = [first]
 
@@ -133,7 +156,14 @@ def _steered(line: _Line, request: Request, body: dict[str, Any], first: Reply) 
         messages = [*body["messages"], *[{"role": "assistant", "content": start}] * bool(start)]
         going_on = {"continue_final_message": True, "add_generation_prompt": False} if start else {}
         limit = {name: 2 for name in body if name in ("max_tokens", "max_completion_tokens")}
-        spent.append(line.model.read(answer := line.post(body | {"messages": messages} | going_on | limit)))
+        spent.append(
+            tidied(
+                line.model.read(
+                    answer := line.ask(request, body | {"messages": messages} | going_on | limit)
+                ),
+                line.model.keys,
+            )
+        )
         return steps_of(answer)
 
     try:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['visible_gpus', 'command_of', 'Server', 'keeping_server', 'server_for']
 
-# %% ../../../nbs/lib/generation/api/serving.ipynb #73a6da2d
+# %% ../../../nbs/lib/generation/api/serving.ipynb #91a0cb7e
 import itertools
 import os
 import re
@@ -27,8 +27,9 @@ from urllib.request import ProxyHandler, build_opener
 
 from ...base.errors import Stopped, VexError, log
 from ...base.files import shipped, slug, write_text
+from ...base.secrets import redact
 from ...base.settings import folder, settings_file
-from .secrets import check_no_secrets, redact
+from .secrets import check_no_secrets
 
 # %% ../../../nbs/lib/generation/api/serving.ipynb #c2cceaea
 def visible_gpus() -> list[str]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NOTEBOOKS', 'ROWS_PER_SHARD', 'MOST_SHARDS', 'Axes', 'Cell', 'read_grid']
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #2253a5e1
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #1f1e854c
 import itertools
 import math
 import re
@@ -23,6 +23,8 @@ from ...base.kinds import kind_of
 from ...base.options import check_limits, declared, option, take
 from ...base.settings import sections
 from ...generation.api.secrets import check_no_secrets
+from ...generation.caps import Budget
+from ...generation.jobs import check_model
 from ...generation.local.checkpoints import find_checkpoint
 from ...generation.local.hf import Local
 from ...generation.specs import is_classifier, is_own, unaliased
@@ -31,7 +33,7 @@ from ..evaluation import estimate
 from ..options import OPTIONS, Setup
 from ..parameters import PARAMETERS, Parameters
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #e28f956d
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #bdb5cd61
 @dataclass(frozen=True)
 class Axes:
     """A sweep's own keys."""
@@ -47,6 +49,7 @@ class Axes:
     notebook: str = option("evaluate", "evaluate, finetune or contamination")
     include: list[str] | None = option(None, "other sweeps to join; this section's settings replace theirs")
     shards: int | None = option(None, "split each cell into so many parts of whole events", ge=1, le=1000)
+    total_cost: float | None = option(None, "one cap in US dollars for all cells together", ge=0)
     gpus: int | None = option(
         None, "for each local model's cell, in place of the model's own (default 1)", ge=0
     )
@@ -83,7 +86,7 @@ def _blocks(
         raise VexError(f"{where}: models or include must be given.")
     yield where, Axes(**own), rest
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #f1e69e14
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #c6ab5be1
 ROWS_PER_SHARD, MOST_SHARDS = 2000, 64
 
 
@@ -112,14 +115,13 @@ class Cell:
     def estimate(self) -> dict[str, Any]:
         """Requests and cost still to come. A model on your own machines costs nothing, and is not looked up."""
         given = self.given
-        if given.shifter and EntityShift(given.shifter).billed:
-            return dict.fromkeys(("requests", "cost_low", "cost_high"))
-        if not self.about["billed"] and (not given.method or self.notebook != "evaluate"):
+        helped = given.captioner or (given.shifter and EntityShift(given.shifter).billed)
+        if not self.about["billed"] and not helped and (not given.method or self.notebook != "evaluate"):
             return {"requests": None, "cost_low": 0.0, "cost_high": 0.0}
         found = estimate(given.model, self.data, given.task, **given.settings())
         return {name: found[name] for name in ("requests", "cost_low", "cost_high")}
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #19b7950c
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #1fd16455
 _TRANSPORT = (
     "concurrency",
     "max_cost",
@@ -129,6 +131,7 @@ _TRANSPORT = (
     "timeout",
     "batch",
     "wait",
+    "queued_tokens",
     "gpus",
     "serve",
     "served",
@@ -157,7 +160,7 @@ def _stamp(given: Parameters, setup: Setup, data: Dataset) -> str:
         *setup.sources(),
     )
 
-# %% ../../../nbs/lib/running/sweeps/grid.ipynb #d23e7697
+# %% ../../../nbs/lib/running/sweeps/grid.ipynb #0d89ac99
 def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) -> Cell:
     check_no_secrets(parameters)
     check_limits(axes)
@@ -170,6 +173,7 @@ def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) ->
         raise unknown("split", given.split, ["time", "outlet"])
     setup = NOTEBOOKS[axes.notebook][0](given.model, data := loaded[source], given.task, **given.settings())
     model, task, used = setup.model, setup.task, data.head(given.limit) if given.limit else data
+    check_model(model, False, None if axes.total_cost is None else Budget(axes.total_cost))
     local = (
         isinstance(model, Local) or bool(getattr(model, "serve", None)) or is_own(unaliased(given.model)[0])
     )
@@ -184,6 +188,7 @@ def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) ->
         "billed": model.billed,
         "local": local,
         "splits": not model.batch,
+        "total_cost": axes.total_cost,
     }
     name = f"{slug(what)}-{slug(setup.short_name)}-{digest(axes.notebook, given.task, _stamp(given, setup, used))[:8]}"
     return Cell(name, axes.notebook, parameters, about | more, gpus, axes.shards, data, given, setup)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['SWEEP_FORMAT', 'WATCH_SECONDS', 'run_cells', 'is_finished']
 
-# %% ../../../nbs/lib/running/sweeps/scheduling.ipynb #674d3e73
+# %% ../../../nbs/lib/running/sweeps/scheduling.ipynb #295643d7
+import json
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -15,6 +16,7 @@ from typing import Any
 
 from ...base.errors import VexError, log, need
 from ...base.files import read_stored, write_failed, write_json
+from ...generation.api.secrets import concealed
 from ...generation.api.serving import visible_gpus
 from ..kernels import Place, interrupt_kernels
 from .grid import Cell
@@ -77,7 +79,7 @@ def _on_dask(scheduler: Any, stop: str) -> Iterator[_Submit]:
         if client is not scheduler:
             client.close()
 
-# %% ../../../nbs/lib/running/sweeps/scheduling.ipynb #8e9b9973
+# %% ../../../nbs/lib/running/sweeps/scheduling.ipynb #3a71714d
 def _units(cell: Cell, home: Path, place: Place, cluster: bool) -> list[list[Unit]]:
     """The cell's units in steps. Those of one step run side by side."""
     out, count = home / cell.name, cell.pieces(cluster)
@@ -85,7 +87,9 @@ def _units(cell: Cell, home: Path, place: Place, cluster: bool) -> list[list[Uni
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise write_failed(out, error) from error
-    last = Unit(cell.notebook, {**cell.parameters, "out": str(out)}, place, out / "failed.ipynb", cell.gpus)
+    last = Unit(
+        cell.notebook, {**concealed(cell.parameters), "out": str(out)}, place, out / "failed.ipynb", cell.gpus
+    )
     each = {
         **last.parameters,
         **({} if cell.given.max_cost is None else {"max_cost": cell.given.max_cost / count}),
@@ -120,7 +124,7 @@ def _execute(
             else:
                 yield cell, (failed or so_far[-1:])[0] | {"seconds": sum(each["seconds"] for each in so_far)}
 
-# %% ../../../nbs/lib/running/sweeps/scheduling.ipynb #b05cf76c
+# %% ../../../nbs/lib/running/sweeps/scheduling.ipynb #e97a64fa
 def run_cells(
     cells: Sequence[Cell], home: Path, place: Place, jobs: int = 4, scheduler: Any = None
 ) -> Generator[tuple[Cell, dict[str, Any]], None, None]:
@@ -140,4 +144,13 @@ def run_cells(
 def is_finished(out: Path) -> bool:
     """Whether the cell in this folder has been run to its end."""
     note = out / "cell.json"
-    return note.is_file() and bool(read_stored(note, SWEEP_FORMAT)["complete"]) and any(out.rglob("run.json"))
+    try:
+        json.loads(note.read_bytes())["format"]
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+    ):  # absent, or damaged: running it again costs nothing
+        return False
+    return bool(read_stored(note, SWEEP_FORMAT).get("complete")) and any(out.rglob("run.json"))

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,16 +25,20 @@ QUIET = [
 
 
 @contextmanager
-def notebook_page(code):
-    """A page on which a notebook with one cell of `code` is open, in the working folder."""
+def notebook_page(*cells, run=True):
+    """A page on which a notebook with these cells is open, in the working folder."""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
     nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), "page.ipynb"
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel),
+        "page.ipynb",
     )
     folders = {
         f"JUPYTER{name}_DIR": str(Path(".jupyter", name).absolute())
-        for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES")
+        for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES", "LAB_SETTINGS")
     }
+    news = Path(folders["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab/apputils-extension/notification.jupyterlab-settings")
+    news.parent.mkdir(parents=True, exist_ok=True)
+    news.write_text('{"fetchNews": "false"}')  # its question would cover the page's corner
     command = [
         sys.executable,
         "-m",
@@ -52,26 +57,20 @@ def notebook_page(code):
                 for line in server.stderr
                 if (m := re.search(r"(http://127.0.0.1:\d+)/lab\?token=(\w+)", line))
             )
+            threading.Thread(target=server.stderr.read, daemon=True).start()  # a full pipe would stop it
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
                 page = browser.new_page(viewport={"width": 1500, "height": 1000})
                 page.set_default_timeout(90_000)
                 page.goto(f"{found[1]}/lab/tree/page.ipynb?token={found[2]}")
                 page.get_by_text(re.compile(r"\| Idle")).wait_for()
-                page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+                if run:
+                    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
                 yield page
                 browser.close()
         finally:
             server.terminate()
-            server.communicate()
-
-
-def restart_and_run(page):
-    """Restart the kernel, clear the old output, and run the notebook again."""
-    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
-    page.get_by_text(re.compile(r"\| Idle")).wait_for()
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+            server.wait()
 
 
 def shoot(page, name):

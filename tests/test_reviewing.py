@@ -7,22 +7,25 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from lab import needs_browser, notebook_page, restart_and_run, shoot
-from playwright.sync_api import expect
 
 import vex_nb as vx
-from vex_nb.reviewing import widget
+from vex_nb.benchmarks.risk import load_ratings
+from vex_nb.reviewing.rationales import _masked, _names
+from vex_nb.reviewing.sitting import Entry, Refused
 from vex_nb.reviewing.store import Answer
-
-
-@pytest.fixture(autouse=True)
-def quick_hands(monkeypatch):
-    monkeypatch.setattr(widget, "DOUBLE_CLICK", 0)
 
 
 @pytest.fixture
 def claims():
     return vx.Reviews("review").offer(vx.demo_livefact().head(3))
+
+
+def shown(sitting):
+    """All that the screen is told of its first card, but for the news."""
+    card = sitting.widget.setup["start"]["cards"][0]
+    return json.dumps(
+        card | {"title": "", "image": "", "sections": [s for s in card["sections"] if s["name"] != "Article"]}
+    )
 
 
 def confirm_all(sitting, **answers):
@@ -45,12 +48,6 @@ def test_every_click_is_saved_and_a_draft_counts_for_nothing(claims):
     again.inputs["inf_minus_3"].value = "real"
     assert claims.ratings().query("question == 'inf_minus_3'")["label"].tolist() == ["real"]
     assert vx.review("review", "Bo").inputs["inf_minus_3"].value == "ambiguous"
-
-
-def test_a_double_click_decides_one_card(claims, monkeypatch):
-    monkeypatch.setattr(widget, "DOUBLE_CLICK", 60)
-    confirm_all(vx.review("review", "Ann"))
-    assert claims.ratings()["item"].nunique() == 1
 
 
 def test_a_failed_save_is_shown(claims):
@@ -94,8 +91,8 @@ def test_a_blind_audit_on_a_stratified_sample():
     data = vx.demo_vldbench()
     reviews = vx.Reviews("review").offer(data)
     sitting = vx.review(reviews, "Ann", blind=True, sample=15)
-    assert sitting.inputs["text_label"].value is None and "Suggested" not in str(
-        [w.value for w in sitting.form.children]
+    assert sitting.inputs["text_label"].value is None and "likely" not in shown(sitting).replace(
+        '["likely", "unlikely"]', ""
     )
     assert (
         sitting.cards
@@ -123,7 +120,7 @@ def test_rationales_are_rated_blind_and_reach_table_14():
     vx.Reviews("a/ratings").offer(run, limit=4)
     shutil.move("a", "moved")
     sitting = vx.review("moved/ratings", "Ann")
-    assert "tiny" not in sitting.body.children[0].value and "nlikely" not in sitting.body.children[0].value
+    assert "tiny" not in shown(sitting) and "nlikely" not in shown(sitting)
     confirm_all(sitting, correctness="2", clarity="5")
     confirm_all(vx.review("moved/ratings", "Bo"), correctness="3", clarity="4")
     cells = {cell["quantity"]: cell["value"] for cell in human_ratings(Study(vx.load_runs("moved")))}
@@ -191,58 +188,6 @@ def test_other_projects_exports(real_data):
     assert vx.read_label_studio(flat, ["stars"])["label"].tolist() == ["4"]
 
 
-@needs_browser
-def test_two_reviewers_and_an_adjudicator_in_jupyterlab():
-    data = vx.demo_livefact().head(3)
-    data = data.with_items(replace(item, context="<b id=injected>$x$</b> " + item.context) for item in data)
-    reviews = vx.Reviews("review").offer(data)
-
-    def sit(page, **who):
-        Path("who.json").write_text(json.dumps(who))
-        restart_and_run(page)
-
-    def press(page, name, then):
-        page.wait_for_timeout(500)
-        page.get_by_role("button", name=name, exact=True).click()
-        page.get_by_text(then).wait_for()
-
-    def choose(page, label):
-        page.locator(".vex-cls").get_by_role("button", name=label).click()
-        page.get_by_text("Saved: a draft.").wait_for()
-
-    Path("who.json").write_text('{"reviewer": "Ann"}')
-    with notebook_page(
-        "import json, vex_nb as vx\nvx.review('review', **json.load(open('who.json')))"
-    ) as page:
-        page.get_by_text("Ann, round 1: 0 of 3 done.").wait_for()
-        expect(page.get_by_text("<b id=injected>$x$</b>")).to_be_visible()
-        press(page, "Confirm", "1 of 3 done")
-        (second,) = [
-            card for card in reviews.cards.values() if page.get_by_text(card.title).first.is_visible()
-        ]
-        other = "fake" if second.suggested["cls"] != "fake" else "real"
-        choose(page, other)
-        sit(page, reviewer="Ann")
-        page.get_by_text("Saved: a draft.").wait_for()
-        expect(page.locator(".vex-cls .mod-active")).to_have_text(other)
-        shoot(page, "review")
-        press(page, "Confirm", "2 of 3 done")
-        press(page, "Reject", "All done")
-        sit(page, reviewer="Bo")
-        for name, done in (("Confirm", 1), ("Confirm", 2), ("Reject", 3)):
-            press(page, name, f"Bo, round 1: {done} of 3 done")
-        sit(page, reviewer="Cy", adjudicate=True)
-        page.get_by_text(f"Ann: {other}").first.wait_for()
-        shoot(page, "adjudication")
-        choose(page, other)
-        press(page, "Confirm", "Cy, adjudicating: 1 of 1 done")
-    result = vx.apply_reviews(data, reviews)
-    assert list(result.dropped.values()) == ["rejected by reviewers"] and set(result.labels["by"]) == {
-        "person"
-    }
-    assert result.labels.query("review == 'adjudicated' and question == 'cls'")["label"].tolist() == [other]
-
-
 def test_a_flag_outlasts_other_passes_and_older_imports(claims):
     one, two, three = claims.cards
     claims.save(
@@ -271,9 +216,193 @@ def test_a_sample_survives_new_cards():
     )
 
 
-def test_the_widget_shows_markup_as_text():
-    markup = "<i>{{ 7 * 7 }}</i>"
-    item = vx.Item("c", markup, {"cls": "real"}, offset=0, context=markup, meta={"reasons": {"cls": markup}})
-    sitting = vx.review(vx.Reviews("marked").offer(vx.Dataset("livefact", (item,))), markup)
-    for shown in (sitting.body.children[0], sitting.form.children[0], sitting.status):
-        assert "&lt;i&gt;{{ 7 * 7 }}&lt;/i&gt;" in shown.value and "<i>" not in shown.value
+def test_a_second_window_and_a_repeated_message_undo_nothing(claims):
+    one, other = vx.review("review", "Ann"), vx.review("review", "ann")
+    key, values = one.cards[0].key, dict(one.values)
+    sent = [
+        Entry(key, action, values, time=n + 1, base=n) for n, action in enumerate(["keep", "undo", "unsafe"])
+    ]
+    for entry in sent * 2:
+        one.enter(entry)
+    other.inputs["note"].value = "Seen"
+    other.enter(Entry(key, "draft", {}, "Seen twice", base=0))
+    with pytest.raises(Refused, match="another window"):
+        other.enter(Entry(key, "keep", values, base=0))
+    assert (claims.refresh().outcome(key)[1], claims.answer(key, "Ann").note) == (
+        {"decision": "unsafe"},
+        "Seen twice",
+    )
+
+
+def test_a_write_that_fails_is_neither_saved_nor_refused(claims):
+    sitting = vx.review("review", "Ann")
+    message = {
+        "from": "a",
+        "entries": [{"id": "1", "key": sitting.cards[0].key, "action": "reject", "values": {}}],
+    }
+    Path("review/answers").write_text("")
+    said = sitting.answer(message)
+    assert not said["saved"] and not said["refused"] and "Cannot write" in said["failure"]
+    Path("review/answers").unlink()
+    assert sitting.answer(message)["saved"] == ["1"]
+
+
+@pytest.mark.parametrize("second", ["Ann", "Bo"])
+def test_confirming_round_2_reverts_nothing(claims, second):
+    first = vx.review("review", "Ann")
+    first.inputs["claim"].value, first.inputs["cls"].value = "Mended.", "ambiguous"
+    for name in ("Confirm", "Reject", "Flag unsafe"):
+        first.buttons[name].click()
+    before, again = vx.apply_reviews(vx.demo_livefact().head(3), claims), vx.review("review", second, round=2)
+    assert "Stands from before: corrected" in again.message.value and "Mended." in again.message.value
+    confirm_all(again)
+    after = vx.apply_reviews(vx.demo_livefact().head(3), claims)
+    assert "3 of 3 done" in again.status.value and (after.data.items, after.dropped) == (
+        before.data.items,
+        before.dropped,
+    )
+
+
+def test_decisions_carry_over_to_a_slice_and_a_wrong_folder_is_refused(claims, caplog):
+    data, (one, two, three) = vx.demo_livefact().head(3), claims.cards
+    claims.save(
+        Answer(one, "A", {"decision": "unsafe"}),
+        Answer(two, "A", {"decision": "keep", "cls": "fake", "inf_0": "fake", "claim": "Mended."}),
+        Answer(three, "A", {"cls": "fake"}, done=False),
+    )
+    whole = vx.apply_reviews(data, claims)
+    assert whole.drafts == (claims.cards[three].item_id,) and "with a draft" in caplog.text
+    part = vx.apply_reviews(data.with_items(item for item in data if item.offset == 0), claims)
+    assert part.dropped == whole.dropped and list(part.data) == [
+        item for item in whole.data if item.offset == 0
+    ]
+    assert vx.apply_reviews(whole.data, claims).data.items == whole.data.items
+    bare = vx.apply_reviews(data.with_items(replace(item, evidence=()) for item in data), claims)
+    assert bare.dropped == whole.dropped and bare.data[1].labels == {
+        "cls": "fake",
+        "inf": data[4].labels["inf"],
+    }
+    assert vx.apply_reviews(vx.Perturbation("misspelling")(data), claims).dropped == whole.dropped
+    for other in (vx.demo_vldbench(), data.with_items(replace(item, text="Other words.") for item in data)):
+        with pytest.raises(vx.VexError, match="right folder"):
+            vx.apply_reviews(other, claims)
+
+
+def test_cards_leave_the_queue_with_their_items_and_come_back(claims):
+    assert len(vx.review(claims.offer(vx.demo_livefact().head(1), only=True), "Ann").cards) == 1
+    assert repr(vx.Reviews("review")).startswith("1 cards") and len(claims.cards) == 3
+    assert len(vx.review(claims.offer(vx.demo_livefact().head(2), only=True), "Ann").cards) == 2
+
+
+def test_a_rating_lapses_when_the_rationale_changes():
+    class Fickle(vx.Model):
+        def identity(self):
+            return {"kind": "fickle"}
+
+        def generate(self, requests, deliver):
+            for at in range(len(requests)):
+                deliver(at, vx.Reply(f"[[Likely]] It names {self.what if at else 'no'} source."))
+
+    def run(what):
+        (model := Fickle()).what = what
+        return vx.evaluate(model, task="vldbench-text", limit=2, seed=0, cache=what, out="run")
+
+    reviews = vx.Reviews("ratings").offer(run("no"))
+    confirm_all(vx.review(reviews, "Ann"), correctness="2", clarity="5")
+    assert len(load_ratings(run("no"))) == 2 and len(load_ratings(changed := run("one"))) == 1
+    assert (
+        reviews.offer(changed).ratings()["item"].nunique() == 1
+        and "1 of 2 done" in vx.review(reviews, "Ann").status.value
+    )
+
+
+def test_blind_is_remembered(claims):
+    vx.review(claims, "Ann", blind=True).inputs["cls"].value = "fake"
+    assert [vx.review(claims, *who).blind for who in (["ann"], ["Bo"])] == [True, False]
+    assert not vx.review(claims, "Ann", round=2).blind and "Suggested" not in shown(vx.review(claims, "Ann"))
+
+
+def test_every_model_of_the_settings_is_masked_whole():
+    from vex_nb.base.settings import sections
+
+    names = _names(vx.evaluate("always-real", limit=1))
+    story = vx.Item("1", "Metal prices rose in Philadelphia, Google says.", {})
+    for name in [name for name in sections("model") if name[0].isupper() or name.startswith("gpt")] + [
+        "Qwen2.5-7B",
+        "Claude 3.5 Sonnet",
+        "Phi 3",
+    ]:
+        assert (
+            _masked(f"I am {name}, by Meta AI. Google agrees.", story, names)
+            == "I am [model], by [model]. Google agrees."
+        )
+    assert _masked("A meta-analysis.", story, names) == "A meta-analysis."
+
+
+def test_an_adjudicator_sees_the_dispute_first_and_then_the_ruling(claims):
+    card = claims.offered[0]
+    claims.save(
+        Answer(card.key, "A", {"decision": "keep", **card.suggested}),
+        Answer(card.key, "B", {"decision": "unsafe"}),
+    )
+    first = vx.review(claims, "C", adjudicate=True)
+    form = first.form(card.key)
+    assert form["stands"] is None and form["notices"] == [
+        "In dispute. Decision. A: confirmed; B: flagged as unsafe"
+    ]
+    first.buttons["Reject"].click()
+    form = vx.review(claims, "D", adjudicate=True).form(card.key)
+    assert (form["notices"][0], form["decision"]) == ("C has ruled: rejected", "reject")
+
+
+def test_a_copied_folder_keeps_its_images():
+    shutil.copytree(Path(vx.demo_vldbench()[0].image.path).parents[1], "data")
+    vx.Reviews("review").offer(vx.load_vldbench("data"), limit=2)
+    shutil.copytree("review", "elsewhere/copy")
+    for folder in ("data", "review"):
+        shutil.rmtree(folder)
+    assert all(card["image"] for card in vx.review("elsewhere/copy", "Ann").widget.setup["start"]["cards"])
+
+
+def test_mistaken_calls():
+    with pytest.raises(vx.VexError, match=r"Reviews\('review'\).offer\(data\)"):
+        vx.review(vx.demo_livefact(), "Ann")
+    with pytest.raises(vx.VexError, match="1 or more"):
+        vx.Reviews("review").offer(vx.demo_livefact(), limit=0)
+
+
+def test_any_data_sets_labels_and_items_without_one():
+    rows = [
+        {"text": "It sank.", "label": "half true", "evidence": "A log."},
+        {"text": "It flew.", "label": ""},
+    ]
+    data = vx.load_table(rows, labels=["false", "half-true", "true"], evidence="evidence")
+    sitting = vx.review(vx.Reviews("review").offer(data), "Ann")
+    assert "A log." in json.dumps(sitting.widget.setup)
+    confirm_all(sitting, label_label="true")
+    assert [item.labels for item in vx.apply_reviews(data, "review").data] == [{"label": "true"}] * 2
+
+
+def test_the_least_certain_cards_come_first():
+    data = vx.demo_livefact().head(12)
+    reviews = vx.Reviews("review").offer(data, doubt=vx.evaluate("always-ambiguous", data))
+    labels = [card.suggested["cls"] for card in vx.review("review", "Ann", unsure_first=True).cards]
+    assert labels[-4:] == ["ambiguous"] * 4 and len(reviews.cards) == 12
+
+
+def test_progress_pace_and_agreement():
+    reviews = vx.Reviews("review").offer(vx.demo_livefact().head(12))
+    for n, card in enumerate(reviews.offered[:4]):
+        said = {"Ann": card.suggested["cls"], "Bo": card.suggested["cls"] if n else "real"}
+        reviews.save(
+            *(
+                Answer(card.key, name, {"cls": label}, time=30 * n + 9000 * (n > 2))
+                for name, label in said.items()
+            )
+        )
+    found = vx.review_progress("review")
+    assert found.table[["done", "corrected", "cards an hour", "same as others (%)"]].values.tolist() == [
+        [4, 0, 120, 75],
+        [4, 1, 120, 75],
+    ]
+    assert "8 open, 3 agreed, 1 disputed" in repr(found) and "75% of pairs agree on 4 cards" in repr(found)

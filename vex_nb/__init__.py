@@ -12,11 +12,11 @@ __all__ = ['AVERITEC', 'Benchmark', 'Budget', 'Corpus', 'Dataset', 'Evidence', '
            'import_predictions', 'instruction_tuning', 'judge', 'leaderboard', 'leaks', 'load_benchmark', 'load_claims',
            'load_fakeddit', 'load_judgement', 'load_livefact', 'load_run', 'load_runs', 'load_table', 'load_vldbench',
            'pack', 'power', 'preview', 'printed', 'prompt_sensitivity', 'read_feed', 'read_label_studio',
-           'reason_first', 'results_table', 'retrieve', 'review', 'review_agreement', 'robustness', 'save_livefact',
-           'score', 'score_slices', 'scorecard', 'search_agent', 'shift_entities', 'shortcuts', 'slice_evidence',
-           'split_articles', 'ssa', 'storylines', 'sweep', 'to_label_studio', 'verify', 'vote']
+           'reason_first', 'results_table', 'retrieve', 'review', 'review_agreement', 'review_progress', 'robustness',
+           'save_livefact', 'score', 'score_slices', 'scorecard', 'search_agent', 'shift_entities', 'shortcuts',
+           'slice_evidence', 'split_articles', 'ssa', 'storylines', 'sweep', 'to_label_studio', 'verify', 'vote']
 
-# %% ../nbs/lib/api.ipynb #1aebb080
+# %% ../nbs/lib/api.ipynb #e35b337f
 from .base.errors import VERSION, Stopped, VexError
 from .base.items import Dataset, Evidence, Item
 from .benchmarks.averitec import AVERITEC
@@ -75,13 +75,14 @@ from .reporting.storylines import by_storyline, storylines
 from .reviewing.agreement import agreement
 from .reviewing.label_studio import from_label_studio, read_label_studio, to_label_studio
 from .reviewing.outcomes import apply_reviews, review_agreement
+from .reviewing.progress import review_progress
 from .reviewing.store import Reviews
 from .reviewing.widget import review
 from .running.evaluation import estimate, evaluate
 from .running.runs import Run, load_run, load_runs
 from .tuning.experiments import contamination, instruction_tuning
 
-# %% ../nbs/lib/api.ipynb #ee0c87e4
+# %% ../nbs/lib/api.ipynb #ccd7d926
 keep_old_names()
 __version__ = VERSION
 _all_ = [
@@ -159,6 +160,7 @@ _all_ = [
     retrieve,
     review,
     review_agreement,
+    review_progress,
     robustness,
     save_livefact,
     score,

@@ -13,7 +13,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-# %% ../../nbs/lib/commands/moved.ipynb #f7e86800
+# %% ../../nbs/lib/commands/moved.ipynb #c95c2d80
 MOVED = {
     "browser": "reporting.browser reporting.cards",
     "cli": "commands.cli",
@@ -79,6 +79,8 @@ MOVED = {
     "reporting.stress_plots": "figures.stress_plots",
     "reporting.study": "figures.entries metrics.scores",
     "reporting.vldbench_cells": "figures.vldbench",
+    "reviewing.cards": "reviewing.rationales",
+    "reviewing.widget": "reviewing.showing",
     "runs": "running.runs running.storage metrics.scores base.display",
     "settings": "base.settings base.options",
     "sweeps": "running.sweeps",

@@ -23,7 +23,7 @@ from ..generation.model import Request
 from ..generation.specs import ModelLike, get_model
 from ..reviewing.outcomes import Reviewed, apply_reviews
 
-# %% ../../nbs/lib/construction/build.ipynb #242b5542
+# %% ../../nbs/lib/construction/build.ipynb #4fb4953a
 @dataclass(repr=False, eq=False)
 class Build:
     """A benchmark under construction in `folder`. `news` is whatever `read_feed` reads."""
@@ -80,7 +80,7 @@ class Build:
         models = sorted({name for item in items for name in item.meta["models"].values()})
         labelled_by = f"model-labelled ({', '.join(models)})"
         data = Dataset(self.kind, tuple(items), self.shop.folder.name, labelled_by)
-        self.reviews.offer(data)
+        self.reviews.offer(data, only=True)
         return data
 
     def reviewed(self) -> Reviewed:

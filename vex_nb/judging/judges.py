@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CRITERIA', 'JUDGE_PROMPT', 'JUDGEMENT_FORMAT', 'read_scores', 'Judgement', 'load_judgement', 'judge']
 
-# %% ../../nbs/lib/judging/judges.ipynb #2d43344c
+# %% ../../nbs/lib/judging/judges.ipynb #5f714549
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ from ..methods.templates import fields_of
 from ..metrics.bootstrap import Resampler
 from ..metrics.intervals import Scale, interval
 from ..reviewing.agreement import agreement
-from ..reviewing.cards import rationales
+from ..reviewing.rationales import rationales
 from ..reviewing.store import Reviews, open_reviews
 from ..running.runs import Run, RunsLike, as_runs
 

@@ -79,7 +79,7 @@ def _task(card: Card, folder: Path, blind: bool, images: bool) -> dict[str, Any]
         return {"data": data}
     return {"data": data, "predictions": [_prediction(card.suggested)]}
 
-# %% ../../nbs/lib/reviewing/label_studio.ipynb #be7fb3ad
+# %% ../../nbs/lib/reviewing/label_studio.ipynb #cffabc50
 def to_label_studio(
     reviews: Reviews | PathLike,
     folder: PathLike,
@@ -90,7 +90,7 @@ def to_label_studio(
 ) -> Path:
     """Write `tasks.json` to import and `config.xml` to paste as the labelling interface."""
     reviews = open_reviews(reviews)
-    cards = [card for card in reviews.cards.values() if card.unsure or not unsure]
+    cards = [card for card in reviews.offered if card.unsure or not unsure]
     cards = sorted(stratified(cards, sample) if sample else cards, key=lambda card: card.key)
     if not cards:
         raise VexError(f"{reviews.folder} has no such cards.")

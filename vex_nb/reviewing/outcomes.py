@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['REJECTED', 'Reviewed', 'apply_reviews', 'review_agreement']
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #a994aef5
-from collections import Counter
-from collections.abc import Mapping
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #89765343
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 import pandas as pd
 
-from ..base.errors import VexError, unknown
+from ..base.errors import Notes, VexError, unknown
 from ..base.files import PathLike
-from ..base.items import Dataset
+from ..base.items import Dataset, Item
 from .agreement import agreement
-from .cards import SCALE, by_id, card_key, question_of
+from .cards import SCALE, Card, by_id, card_key, question_of, sections_of
 from .store import Reviews, consensus, open_reviews
 
 # %% ../../nbs/lib/reviewing/outcomes.ipynb #d2f6524f
@@ -42,7 +43,7 @@ def _who(labels: pd.DataFrame, before: str) -> str:
         return f"reviewed by people, starting from: {before}"
     return f"{by_people.sum():,} of {len(by_people):,} reviewed by people; the rest {before}"
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #f29af7d2
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #fffdd5f6
 @dataclass(frozen=True)
 class Reviewed:
     """`labels` has a row for each label with who gave it, and `dropped` the reason for each id that was left out."""
@@ -50,24 +51,84 @@ class Reviewed:
     data: Dataset
     labels: pd.DataFrame
     dropped: dict[str, str]
+    drafts: tuple[str, ...] = ()  # the ids whose card someone has begun and not finished
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #84a42a0c
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #8e196746
+def _alike(one: str, other: str) -> bool:
+    return (
+        one == other
+        or SequenceMatcher(None, one.split()[:200], other.split()[:200], autojunk=False).ratio() > 0.5
+    )
+
+
+def _evidence_of(sections: Mapping[str, str], offset: int | None) -> set[str] | None:
+    """The lines of evidence that a card shows up to a slice, if it has that slice."""
+    names, day = list(sections), f"T{offset:+}" if offset else "T"
+    last = next((at for at, name in enumerate(names) if name.endswith(f"vidence up to {day}")), None)
+    return (
+        None
+        if last is None
+        else {line for name in names[1 : last + 1] for line in sections[name].splitlines()} - {"(none)"}
+    )
+
+
+def _match(
+    slices: Sequence[Item], namesakes: Sequence[Card], reviews: Reviews
+) -> tuple[Card | None, dict[str, str]]:
+    """The card that speaks for an item, and the answers of it that hold."""
+    text, own, shown = slices[0].text, card_key(slices), sections_of(slices)
+    for card in sorted(
+        namesakes, key=lambda card: (not reviews.answers(card.key), card.key != own, card.withdrawn)
+    ):
+        values, answers = reviews.outcome(card.key)[1], reviews.answers(card.key)
+        out = any(answer.values.get("decision") in REJECTED for answer in answers)
+        if card.key == own:
+            return card, values
+        if text in (card.text, values.get("claim")) and (out or own not in reviews.cards):
+            same = (
+                s.offset
+                for s in slices
+                if _evidence_of(card.sections, s.offset) == _evidence_of(shown, s.offset)
+            )
+            timed = {question_of("inf", offset) for offset in same}
+            return card, {
+                name: value for name, value in values.items() if name in timed or not name.startswith("inf_")
+            }
+        if out and _alike(text, card.text):
+            return card, {name: value for name, value in values.items() if name == "decision"}
+    return None, {}
+
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #815d641c
 def apply_reviews(data: Dataset, reviews: Reviews | PathLike, reviewers: int = 0) -> Reviewed:
     """`data` with people's corrections, and only the items that at least `reviewers` people have seen."""
-    items, rows, dropped = [], [], {}
-    reviews = open_reviews(reviews)
+    items, rows, dropped, drafts = [], [], {}, []
+    reviews, notes, namesakes = open_reviews(reviews), Notes(), defaultdict[str, list[Card]](list)
+    for each in (card for card in reviews.cards.values() if card.kind != "rationale"):
+        namesakes[each.item_id].append(each)
+    alike = (_alike(item.text, card.text) for item in data for card in namesakes[item.id])
+    if len(data) and not any(alike):
+        raise VexError(
+            f"No card in {reviews.folder} is about an item of {data.name}. Is it the right folder, and the data that was offered?"
+        )
     for item_id, slices in by_id(data).items():
-        key = card_key(slices)
-        state, values = reviews.outcome(key) if key in reviews.cards else ("open", {})
-        answers = reviews.answers(key)
+        card, values = _match(slices, namesakes[item_id], reviews)
+        state, answers = (reviews.outcome(card.key)[0], reviews.answers(card.key)) if card else ("open", [])
+        if not card:
+            notes.add("Items that no card shows as they now are, left unreviewed", item_id)
+        elif any(not answer.done for answer in reviews.given(card.key)):
+            notes.add("Items with a draft, which counts for nothing until it is confirmed", item_id)
+            drafts.append(item_id)
         if reason := _held_back(state, values, len(answers), reviewers):
             dropped[item_id] = reason
             continue
         first = slices[0].meta.get("models", {})  # question -> the model that answered it
+        first = first if isinstance(first, Mapping) else {}
         for item in slices:
             labels = {}
-            for gold, label in item.labels.items():
-                question = question_of(gold, item.offset)
+            for gold in dict.fromkeys([*item.labels, *data.label_sets]):
+                question, label = question_of(gold, item.offset), item.labels.get(gold, "")
+                if not label and question not in values:
+                    continue
                 labels[gold] = values.get(question, label)
                 by = "person" if question in values else "model" if first else "as given"
                 people = sum(question in answer.counted for answer in answers)
@@ -76,8 +137,10 @@ def apply_reviews(data: Dataset, reviews: Reviews | PathLike, reviewers: int = 0
             items.append(replace(item, labels=labels, text=values.get("claim", item.text)))
     names = ["item_id", "question", "label", "by", "people", "review", "first_label", "first_by"]
     table = pd.DataFrame(rows, columns=names).drop_duplicates(["item_id", "question"], ignore_index=True)
-    corrected = replace(data, items=tuple(items), labelled_by=_who(table, data.labelled_by))
-    return Reviewed(corrected, table, dropped)
+    corrected = replace(
+        data, items=tuple(items), labelled_by=_who(table, data.labelled_by), notes=data.notes + notes.report()
+    )
+    return Reviewed(corrected, table, dropped, tuple(drafts))
 
 # %% ../../nbs/lib/reviewing/outcomes.ipynb #669f6814
 def _two_sides(reviews: Reviews, between: str) -> pd.DataFrame:

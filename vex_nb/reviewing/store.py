@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['REVIEW_FORMAT', 'ADJUDICATION', 'Answer', 'consensus', 'Reviews', 'open_reviews']
 
-# %% ../../nbs/lib/reviewing/store.ipynb #d97088aa
+# %% ../../nbs/lib/reviewing/store.ipynb #7a73a06d
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,9 +19,11 @@ from ..base.errors import VexError, log, unknown
 from ..base.files import PathLike, write_csv
 from ..base.hashing import digest
 from ..base.items import Dataset
-from ..base.journal import Journal
-from .cards import Card, data_cards, rationale_cards
-from ..running.runs import RunsLike, as_runs
+from ..base.journal import Journal, Record
+from ..metrics.predictions import fair_gold
+from .cards import Card, data_cards
+from .rationales import rationale_cards, shows_same_reply
+from ..running.runs import Run, RunsLike, as_runs
 
 # %% ../../nbs/lib/reviewing/store.ipynb #4a94289c
 REVIEW_FORMAT = 1
@@ -72,46 +75,116 @@ def _check_values(values: Mapping[str, str], questions: Mapping[str, Sequence[st
         if not value.strip() or (questions[question] and value not in questions[question]):
             raise unknown(f"answer to {question}", value, questions[question] or ["any text"])
 
-# %% ../../nbs/lib/reviewing/store.ipynb #4d61b39f
+# %% ../../nbs/lib/reviewing/store.ipynb #c9dee492
+_FACTS = [each.name for each in fields(Card) if each.kw_only]
+
+
+def _doubts(source: Run | Mapping[str, float] | None) -> Mapping[str, float]:
+    """By item, how little a run believes in the present labels."""
+    if not isinstance(source, Run):
+        return source or {}
+    rows, gold = source.clean, f"gold_{fair_gold(source.clean)}"
+    belief = (rows["prediction"] == rows[gold]).astype(float)
+    for label in (name[2:] for name in rows if name.startswith("p_")):
+        belief = belief.mask((rows[gold] == label) & rows[f"p_{label}"].notna(), rows[f"p_{label}"])
+    return dict((1 - belief).groupby(rows["item_id"]).mean().items())
+
+
 class Reviews:
     """The review in `folder`. `offer` adds cards to it."""
 
     def __init__(self, folder: PathLike) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise VexError(
+                f"A review is a folder, and not a {type(folder).__name__}. Put the data "
+                "into one first: vx.Reviews('review').offer(data)."
+            )
         self.folder = Path(folder).expanduser().absolute()
         if (self.folder / "review" / "cards").is_dir() or (self.folder / "build.json").is_file():
             self.folder /= "review"  # of a build or a judgement
         self.cards: dict[str, Card] = {}
         self._answers: dict[str, dict[tuple[str, int, bool], Answer]] = defaultdict(dict)
         self._cards = Journal(self.folder / "cards", REVIEW_FORMAT)
+        self._facts = Journal(self.folder / "facts", REVIEW_FORMAT)
         self._clicks = Journal(self.folder / "answers", REVIEW_FORMAT)
+        self._known: dict[str, Record] = {}
+        self.entered: set[tuple[str, str, float]] = set()  # the card, reviewer and time of every line
         self.refresh()
 
     def refresh(self) -> "Reviews":
         """Take in what others have added."""
-        self.cards |= {record["key"]: Card(**record) for record in self._cards.news()}
+        new = {record["key"]: Card(**record) for record in self._cards.news()}
+        facts = {
+            record["key"]: record for record in sorted(self._facts.news(), key=lambda record: record["time"])
+        }
+        self.cards, self._known = (
+            self.cards | new if new else self.cards,
+            self._known | facts if facts else self._known,
+        )
+        for key in (new.keys() | facts.keys()) & self.cards.keys() & self._known.keys():
+            self.cards[key] = replace(self.cards[key], **{name: self._known[key][name] for name in _FACTS})
         for answer in (Answer(**record) for record in self._clicks.news()):
+            self.entered.add((answer.key, answer.reviewer.casefold(), answer.time))
             before = self.answer(answer.key, answer.reviewer, answer.round, answer.blind)
             if before is None or before.time <= answer.time:
                 self._answers[answer.key][answer.reviewer.casefold(), answer.round, answer.blind] = answer
         return self
 
+    @property
+    def offered(self) -> list[Card]:
+        """The cards whose item is still in the data."""
+        return [card for card in self.cards.values() if not card.withdrawn]
+
     def offer(
-        self, source: Dataset | RunsLike, limit: int | None = None, unsure: Iterable[str] = ()
+        self,
+        source: Dataset | RunsLike,
+        limit: int | None = None,
+        unsure: Iterable[str] = (),
+        *,
+        only: bool = False,
+        doubt: Run | Mapping[str, float] | None = None,
     ) -> "Reviews":
-        """Add cards for the claims or articles of a data set, or for the rationales of up to `limit` items of each run."""
+        """Add cards for the items of a data set, or for the rationales of up to `limit` items of each run.
+
+        With `only`, all other cards leave the queue.
+        `doubt`, a run on the data or a number for each id, ranks the cards for `unsure_first`.
+        """
         if isinstance(source, Dataset):
-            cards = list(data_cards(source.head(limit) if limit else source, self.folder))
+            cards = list(data_cards(source if limit is None else source.head(limit), self.folder))
         else:
             runs, keys = as_runs(source), set(unsure)
             cards = [card for run in runs for card in rationale_cards(run, self.folder, limit, keys)]
             if not cards:
                 raise VexError("No reply gives a rationale. Evaluate without scoring, and ask for a reason.")
+        doubts, present = _doubts(doubt), {card.key for card in cards}
+        gone = [
+            replace(card, withdrawn=True)
+            for card in self.refresh().offered
+            if only and card.key not in present
+        ]
+        changed = [
+            self._put(replace(card, doubt=doubts.get(card.item_id, card.doubt))) for card in (*cards, *gone)
+        ]
+        for journal in (self._cards, self._facts):
+            journal.close()
         self.refresh()
-        for card in cards:
-            if card.key not in self.cards or digest(asdict(card)) != digest(asdict(self.cards[card.key])):
-                self._cards.add(asdict(card))
-        self._cards.close()
-        return self.refresh()
+        self._publish_all(card.key for card, anew in zip(cards, changed, strict=False) if anew)
+        return self
+
+    def _put(self, card: Card) -> bool:
+        """Store what is new of a card. True if it shows another reply than before, so that its ratings lapse."""
+        old = self.cards.get(card.key)
+        anew = old is not None and not shows_same_reply(old, card)
+        ours, theirs = (
+            asdict(replace(card, since=time.time() if anew else old.since if old else 0.0)),
+            asdict(old) if old else {},
+        )
+        facts = [{name: each.pop(name, None) for name in _FACTS} for each in (ours, theirs)]
+        if facts[0] != facts[1]:
+            self._facts.add({"key": card.key, "time": time.time()} | facts[0])
+        if digest(ours) != digest(theirs):
+            self._cards.add(ours)
+        return anew
 
     def check(self, answer: Answer) -> None:
         """Refuse an answer that does not fit its card."""
@@ -129,17 +202,25 @@ class Reviews:
             self._clicks.add(asdict(answer))
         self._clicks.close()
         self.refresh()
-        runs = {digest(run): run for a in answers if a.done and (run := self.cards[a.key].run)}
-        for run in runs.values():
+        self._publish_all(answer.key for answer in answers)
+
+    def _publish_all(self, keys: Iterable[str]) -> None:
+        for run in {digest(run): run for key in keys if (run := self.cards[key].run)}.values():
             self._publish(run)
+
+    def given(self, key: str) -> list[Answer]:
+        """Everyone's answers and drafts for the text that a card now shows."""
+        since = self.cards[key].since if key in self.cards else 0.0
+        return [answer for answer in self._answers[key].values() if answer.time >= since]
 
     def answer(self, key: str, reviewer: str, round: int = 1, blind: bool = False) -> Answer | None:
         """A reviewer's own answer or draft."""
-        return self._answers[key].get((reviewer.casefold(), round, blind))
+        found = self._answers[key].get((reviewer.casefold(), round, blind))
+        return found if found in self.given(key) else None
 
     def answers(self, key: str, round: int | None = None, blind: bool | None = None) -> list[Answer]:
         """Each reviewer's finished answer to a card: the latest, or that of one round. A flag outlasts later passes."""
-        found = (a for a in self._answers[key].values() if a.done and a.round != ADJUDICATION)
+        found = (a for a in self.given(key) if a.done and a.round != ADJUDICATION)
         return _latest(a for a in found if round in (None, a.round) and blind in (None, a.blind))
 
     def basis(self, key: str) -> str:
@@ -150,11 +231,17 @@ class Reviews:
         """Whether the reviewers differ."""
         return self.cards[key].kind != "rationale" and None in consensus(self.answers(key)).values()
 
+    def ruling(self, key: str) -> Answer | None:
+        """The latest adjudication of the reviewers' present answers."""
+        rulings = (
+            a for a in self.given(key) if a.round == ADJUDICATION and a.done and a.basis == self.basis(key)
+        )
+        return max(rulings, key=lambda ruling: ruling.time, default=None)
+
     def outcome(self, key: str) -> tuple[str, dict[str, str]]:
         """`open`, `agreed`, `disputed` or `adjudicated`, with the answers that stand."""
-        rulings = [a for a in self._answers[key].values() if a.round == ADJUDICATION and a.done]
-        if rulings := [ruling for ruling in rulings if ruling.basis == self.basis(key)]:
-            return "adjudicated", max(rulings, key=lambda ruling: ruling.time).counted
+        if ruling := self.ruling(key):
+            return "adjudicated", ruling.counted
         agreed = consensus(self.answers(key))
         state = "open" if not agreed else "disputed" if self.contested(key) else "agreed"
         return state, {question: value for question, value in agreed.items() if value is not None}
@@ -175,21 +262,29 @@ class Reviews:
         if not (self.folder / run["folder"] / "run.json").is_file():
             return log.warning("The rated run is not here. The ratings are saved; see Reviews.ratings().")
         rows = [
-            {"run_id": run["id"], "item_id": card.item_id, "card": key, "rater": a.reviewer, **a.values}
+            {
+                "run_id": run["id"],
+                "item_id": card.item_id,
+                "card": key,
+                "rater": a.reviewer,
+                "reply_hash": card.reply,
+                **a.values,
+            }
             for key, card in self.cards.items()
             if card.run and card.run["id"] == run["id"]
             for a in self.answers(key)
         ]
         first = min((self.folder / "cards").glob("*.jsonl")).stem[-8:]  # tells this review from others
-        names = ["run_id", "item_id", "card", "rater", "correctness", "clarity"]
-        write_csv(self.folder / run["folder"] / f"ratings-{first}.csv", pd.DataFrame(rows, columns=names))
+        names = ["run_id", "item_id", "card", "rater", "correctness", "clarity", "reply_hash"]
+        path = self.folder / run["folder"] / f"ratings-{first}.csv"
+        write_csv(path, pd.DataFrame(rows, columns=names)) if rows else path.unlink(missing_ok=True)
 
     def __repr__(self) -> str:
-        states = pd.Series([self.outcome(key)[0] for key in self.refresh().cards]).value_counts()
+        states = pd.Series([self.outcome(card.key)[0] for card in self.refresh().offered]).value_counts()
         people = self.ratings().groupby("rater")["item"].nunique()
         counts = ", ".join(f"{n:,} {state}" for state, n in states.items()) or "none yet"
         names = ", ".join(f"{name} ({n:,})" for name, n in people.items()) or "none yet"
-        return f"{len(self.cards):,} cards: {counts}. Reviewers: {names}."
+        return f"{len(self.offered):,} cards: {counts}. Reviewers: {names}."
 
 # %% ../../nbs/lib/reviewing/store.ipynb #b04d5d07
 def open_reviews(reviews: Reviews | PathLike) -> Reviews:

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo lab test quick notebooks lint export
+.PHONY: demo lab test quick notebooks lint export docs
 
 demo: .venv/.use
 	$(BIN)/vex-nb demo
@@ -25,6 +25,10 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site, in _site. It needs Quarto on the PATH.
+docs: .venv/.use
+	$(BIN)/python tools/website.py
 
 # After editing a notebook. The old modules go first, because nbdev leaves those of deleted notebooks behind.
 export: .venv/.dev

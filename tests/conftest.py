@@ -53,6 +53,18 @@ def server():
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that both workers end together."""
-    slow = ["tuning", "local_models", "serving", "sweeps", "building", "cli", "figures", "reviewing"]
+    slow = [
+        "plots",
+        "tuning",
+        "local_models",
+        "serving",
+        "sweeps",
+        "building",
+        "cli",
+        "figures",
+        "review_screen",
+        "released_notebooks",
+        "caps",
+    ]
     order = {f"test_{name}": n for n, name in enumerate(slow)}
     items.sort(key=lambda item: order.get(item.path.stem, len(slow)))

@@ -36,7 +36,9 @@ def notebook_page(*cells, run=True):
         f"JUPYTER{name}_DIR": str(Path(".jupyter", name).absolute())
         for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES", "LAB_SETTINGS")
     }
-    news = Path(folders["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab/apputils-extension/notification.jupyterlab-settings")
+    news = Path(
+        folders["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab/apputils-extension/notification.jupyterlab-settings"
+    )
     news.parent.mkdir(parents=True, exist_ok=True)
     news.write_text('{"fetchNews": "false"}')  # its question would cover the page's corner
     command = [

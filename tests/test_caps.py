@@ -55,6 +55,7 @@ class Billing:
             "empty": completion(provider, "", usage=usage),
             "abort": completion(provider, "It", "abort", usage),
             "silent": completion(provider) | {"usage": None},
+            "zero": completion(provider, usage={"prompt_tokens": 0, "completion_tokens": 0}),
             "drop": None,
             "gateway": error(504, "Upstream timed out"),
             "garbage": (200, b"<html>", {}),
@@ -64,7 +65,7 @@ class Billing:
 @settings(max_examples=20)
 @given(
     ways=st.lists(
-        st.sampled_from("ok empty abort silent drop gateway garbage".split()), min_size=1, max_size=3
+        st.sampled_from("ok empty abort silent zero drop gateway garbage".split()), min_size=1, max_size=3
     ),
     ratio=st.sampled_from([0.8, 2, 3.9]),
     extra=st.sampled_from([None, {"max_tokens": 1500}, {"max_completion_tokens": 700}, {"n": 3}]),

@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import vex_nb as vx
 from vex_nb.base.hashing import seeded
-from vex_nb.figures import plots, stress
+from vex_nb.figures import layout, stress
 from vex_nb.figures.entries import entries_of
 from vex_nb.perturbation.changes import measure_change
 from vex_nb.reporting.study import Study
@@ -131,7 +131,7 @@ def test_an_average_of_other_offsets_is_marked():
     (run,) = Study([run]).runs
     cells = pd.DataFrame(entries_of(run, average=run.scores().query("metric == 'average'").iloc[0]))
     assert cells["printed"][0].endswith("(of 8 at 0, +3)")
-    assert plots.average_label(cells, "Average of the 12 metrics") == "Average of the 8 metrics at 0, +3"
+    assert layout.average_label(cells, "Average of the 12 metrics") == "Average of the 8 metrics at 0, +3"
 
 
 def test_changed_pixels_and_words_are_what_they_are_called():

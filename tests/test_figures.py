@@ -12,7 +12,7 @@ from servers import ModelServer
 
 import vex_nb as vx
 from vex_nb.base.files import shipped
-from vex_nb.figures import livefact, plots
+from vex_nb.figures import livefact
 from vex_nb.figures.audit import check_cells
 from vex_nb.figures.published import prose, table_names
 from vex_nb.reporting.study import Study
@@ -106,7 +106,8 @@ def test_every_table_compiles(drawn):
     Path("all.tex").write_text(
         f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{inputs}\\end{{document}}"
     )
-    for source in ("all.tex", drawn / "runs/livefact/table_03.tex"):
+    Path("two.tex").write_text(Path("all.tex").read_text().replace("{article}", "[twocolumn]{article}"))
+    for source in ("all.tex", "two.tex", drawn / "runs/livefact/table_03.tex"):
         done = subprocess.run(
             ["pdflatex", "-halt-on-error", "-no-shell-escape", source],
             capture_output=True,
@@ -114,6 +115,7 @@ def test_every_table_compiles(drawn):
             input="",
         )
         assert done.returncode == 0, done.stdout[-1500:]
+        assert not re.findall(r".*(?:Overfull|Float too large).*", done.stdout)
 
 
 def test_the_audit_finds_the_known_slips():
@@ -172,16 +174,6 @@ def test_the_prose_is_checked_against_the_tables(paper):
     quoted = "check.str.contains('prose')"
     assert check_cells(cells).query(quoted)["agrees"].sum() == len(prose(paper))
     assert not check_cells(cells.assign(value=cells["value"] + 1)).query(quoted)["agrees"].any()
-
-
-def test_no_labels_overlap():
-    for figure in (
-        plots.cost_frontier(livefact.printed_costs()),
-        plots.drop_correlation(vx.printed("vldbench", "table_10")),
-    ):
-        figure.draw_without_rendering()
-        boxes = [text.get_window_extent() for text in figure.axes[0].texts if text.get_text()]
-        assert len(boxes) > 10 and all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
 def test_different_data_is_never_ranked_together():

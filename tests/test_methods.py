@@ -230,7 +230,7 @@ def test_the_cap_holds_over_rounds_and_reruns(server):
     for _ in range(2):
         with pytest.raises(vx.Stopped, match="spending cap"):
             vx.evaluate("openai:m", data, max_cost=1.9, **options)
-        assert len(server.bodies) == 9  # at $0.205 each
+        assert len(server.bodies) == 8  # at $0.205 each, and $0.42 at worst
     run = vx.evaluate("openai:m", data, max_cost=3, **options)
     assert run.calls["cost"].sum() == pytest.approx(12 * 0.205) == run.info["usage"]["cost"]
     assert run.predictions["cost"].sum() == pytest.approx(12 * 0.205) and len(server.bodies) == 12

@@ -18,6 +18,7 @@ from vex_nb.base.files import write_text
 from vex_nb.base.options import take
 from vex_nb.construction.curation import _extract, scrub
 from vex_nb.construction.web import Fetcher
+from vex_nb.data.pictures import image_folder
 from vex_nb.running.sweeps.grid import Axes
 from vex_nb.running.sweeps.scheduling import is_finished
 
@@ -159,6 +160,8 @@ def test_a_year_that_may_be_first_or_last(text):
         ("CST", 18),
         ("ET", 16),
         ("GMT+1", 11),
+        ("+0100 (CET)", 11),
+        ("UTC−5", 17),
         ("Asia/Tokyo", 3),
         ("IST", None),
         ("XYZ", None),
@@ -201,6 +204,8 @@ def test_a_path_that_exists_is_the_image():
         "c%20d.jfif": 45,
         "É.pcx": 46,
     }
+    Path("t/images/other").mkdir()
+    assert image_folder(None, Path("t/a.csv")).find("other/1.png") is None
     pd.DataFrame({"text": list(names), "label": "likely", "image": list(names)}).to_csv("t/a.csv")
     for data in (
         vx.load_vldbench("t/a.csv"),

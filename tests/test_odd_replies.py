@@ -112,6 +112,7 @@ def test_a_broken_reply_is_tried_again(server, reason):
             "refused",
         ),
         (error(403, "This prompt was blocked."), "refused"),
+        (error(403, "Access to this was denied: the prompt has a banned keyword."), "refused"),
         (error(403, "Rule 7 applies."), "error"),
         (
             error(400, "Could not finish the message because max_tokens or model output limit was reached."),
@@ -124,7 +125,15 @@ def test_an_error_about_one_prompt(server, answer, status):
     assert evaluate(server).predictions["status"].tolist() == [status, "ok", "ok"]
 
 
-@pytest.mark.parametrize("said", ["Forbidden", "This key has no access to m.", "Country not supported"])
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Forbidden",
+        "This key has no access to m.",
+        "Country not supported",
+        "Your account was suspended: it violates our usage policies.",
+    ],
+)
 def test_a_403_about_the_account_stops(server, said):
     server.script = lambda *_: (403, {"error": {"message": said}}, {})
     with pytest.raises(vx.Stopped, match="key was not accepted"):

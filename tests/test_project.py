@@ -1,6 +1,8 @@
 """The exported package, the notebooks and the wheel agree with their source."""
 
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -27,7 +29,9 @@ def test_the_package_equals_the_export(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", sorted([*ROOT.glob("nbs/runs/*.ipynb"), *ROOT.glob("nbs/figures/*.ipynb")]), ids=lambda p: p.stem
+    "path",
+    sorted([*ROOT.glob("nbs/runs/*.ipynb"), *ROOT.glob("nbs/figures/**/*.ipynb")]),
+    ids=lambda p: p.stem,
 )
 def test_parameters_are_tagged(path):
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in nbformat.read(path, 4).cells) == 1
@@ -60,8 +64,35 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         ROOT / "settings.ini",
         *ROOT.glob("nbs/*.ipynb"),
         *ROOT.glob("nbs/runs/*.ipynb"),
-        *ROOT.glob("nbs/figures/*.ipynb"),
+        *ROOT.glob("nbs/figures/**/*.ipynb"),
     }
     assert all(Path("mine", path.relative_to(ROOT)).read_bytes() == path.read_bytes() for path in wanted)
     assets = {path.relative_to(ROOT) for path in ROOT.glob("nbs/assets/**/*.*")}
     assert all(Path("site/vex_nb/shipped", path).is_file() for path in assets)
+
+
+def test_the_sites_sources_are_whole_and_their_links_hold(tmp_path):
+    website = runpy.run_path(str(ROOT / "tools/website.py"))
+    website["stage"](tmp_path)
+    pages = {path: path.read_text() for path in tmp_path.rglob("*.md")}
+    for path in tmp_path.rglob("*.ipynb"):
+        pages[path] = "\n".join(
+            cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown"
+        )
+    for path, text in pages.items():
+        for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", text):
+            assert (target := (path.parent / name).resolve() if name else path).exists(), (path, name)
+            heads = re.findall(r"(?m)^#+ (.*)", pages.get(target, ""))
+            assert anchor in [
+                "",
+                *(re.sub(r"[^\w -]", "", head).lower().replace(" ", "-") for head in heads),
+            ], (path, anchor)
+    listed = (tmp_path / "_quarto.yml").read_text()
+    assert (
+        all(f"docs/{path.name}" in listed for path in ROOT.glob("docs/*.md"))
+        and "### evaluate" in pages[tmp_path / "reference.md"]
+    )
+    Path("a.html").write_text('<a id="x" href="#x"></a><a href="a.html#y"></a><img src="b.png">')
+    assert {"a.html: a.html#y", "a.html: b.png"} == {
+        line for line in website["broken_links"](tmp_path) if line[0] == "a"
+    }

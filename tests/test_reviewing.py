@@ -406,3 +406,21 @@ def test_progress_pace_and_agreement():
         [4, 1, 120, 75],
     ]
     assert "8 open, 3 agreed, 1 disputed" in repr(found) and "75% of pairs agree on 4 cards" in repr(found)
+
+
+def test_a_ruling_is_overturned_neither_unseen_nor_by_confirming_it(claims):
+    card = claims.offered[0]
+    for name, label in (("A", "real"), ("B", "fake")):
+        claims.save(
+            Answer(card.key, name, {"decision": "keep", "claim": card.title, **card.suggested, "cls": label})
+        )
+    assert "In dispute" in vx.review(claims, "E", round=2).form(card.key)["notices"][0]
+    first, second = (vx.review("review", name, adjudicate=True) for name in "CD")
+    seen = second.form(card.key)["basis"]
+    confirm_all(first, cls="ambiguous")
+    with pytest.raises(Refused, match="ruling"):
+        second.enter(Entry(card.key, "reject", {}, basis=seen))
+    confirm_all(vx.review("review", "E", round=2))
+    part = (data := vx.demo_livefact().head(1)).with_items(data.items[:1])
+    assert claims.refresh().outcome(card.key)[0] == "adjudicated"
+    assert vx.apply_reviews(part, claims.offer(part)).data[0].labels["cls"] == "ambiguous"

@@ -94,7 +94,7 @@ def test_an_old_call_keeps_its_keys_its_id_and_its_scores(name):
     assert (run.info["id"] == old["id"], run.info["data"]["hash"]) == (not relabelled, old["data"])
     rows = run.predictions
     first = scores_by(_FirstScorer(rows), slim(rows), Resampler(rows["event_id"], 2))  # macro-F1 as it was
-    kept = first["condition"].tolist().index("negation") if relabelled else len(old["scores"])
+    kept = first["condition"].tolist().index("misspelling") + 14 if relabelled else len(old["scores"])
     assert first["value"].tolist()[:kept] == pytest.approx(old["scores"][:kept])
     right = "metric == 'accuracy'"
     assert run.scores().query(right)["value"].tolist() == first.query(right)["value"].tolist()

@@ -16,7 +16,7 @@ __all__ = ['AVERITEC', 'Benchmark', 'Budget', 'Corpus', 'Dataset', 'Evidence', '
            'save_livefact', 'score', 'score_slices', 'scorecard', 'search_agent', 'shift_entities', 'shortcuts',
            'slice_evidence', 'split_articles', 'ssa', 'storylines', 'sweep', 'to_label_studio', 'verify', 'vote']
 
-# %% ../nbs/lib/api.ipynb #e35b337f
+# %% ../nbs/lib/api.ipynb #017e96bc
 from .base.errors import VERSION, Stopped, VexError
 from .base.items import Dataset, Evidence, Item
 from .benchmarks.averitec import AVERITEC
@@ -68,6 +68,7 @@ from .publishing.power import power
 from .publishing.results import results_table
 from .publishing.sensitivity import prompt_sensitivity
 from .publishing.verifying import verify
+from .reporting import page as _page  # noqa: F401 (gives saved runs a report)
 from .reporting.browser import browse
 from .reporting.comparisons import compare, leaderboard
 from .reporting.robustness import robustness, ssa

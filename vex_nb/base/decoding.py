@@ -5,39 +5,37 @@
 # %% auto #0
 __all__ = ['encoding_of']
 
-# %% ../../nbs/lib/base/decoding.ipynb #8232f7e5
-import math
-import re
+# %% ../../nbs/lib/base/decoding.ipynb #5f3cbc91
+import codecs
 from pathlib import Path
 
 from .errors import VexError
 
-# %% ../../nbs/lib/base/decoding.ipynb #40ad7690
-_NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{4}|[a-z][\x8a\x8c\x8e\x9f]|[\xc2-\xc5][\x80-\xbf]|\xe2\x80[\x80-\xbf]"
-)
+# %% ../../nbs/lib/base/decoding.ipynb #a9ef965b
+_TAKEN = [
+    "utf-8-sig",
+    "utf-16",
+    "utf-32",
+    "utf-8",
+    "utf-16-le",
+    "utf-16-be",
+    "cp1252",
+]  # the first three have a mark
+_OTHERS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "shift_jis", "gb18030", "euc-kr"]
 
 
-def _detected(raw: bytes, named: str | None) -> str:
-    from charset_normalizer import from_bytes
-
-    usual = ["utf_8", "utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if 0 in raw[:20] else ["cp1252"])]
-    found = from_bytes(raw, cp_isolation=usual, threshold=math.inf, preemptive_behaviour=False)
-    best, is_utf8 = found.best(), any(match.encoding == "utf_8" for match in found)
-    if best and best.bom:
-        return best.encoding.replace("utf_8", "utf_8_sig")
-    if not best or (best.encoding == "cp1252" and (is_utf8 or _NOT_WESTERN.search(raw))):
-        return named or "utf-8"
-    return named or best.encoding
-
-# %% ../../nbs/lib/base/decoding.ipynb #7cf92252
 def encoding_of(path: Path, encoding: str | None = None) -> str:
     """The encoding in which all of `path` can be read. A byte-order mark comes before a named `encoding`."""
+    import chardet
+
     if path.stat().st_size > 2_000_000_000:
         raise VexError(f"{path} is larger than 2 GB. Split it, or save it as parquet.")
     raw = path.read_bytes()
+    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_TAKEN + _OTHERS)["encoding"]
+    name = codecs.lookup(found or "utf-8").name
+    name = name if name in _TAKEN[:3] else encoding or (name if name in _TAKEN else "utf-8")
     try:
-        raw.decode(name := _detected(raw, encoding))
+        raw.decode(name)
     except LookupError as error:
         raise VexError(f"Unknown encoding {encoding!r}. Examples: utf-8, cp1252, cp1251.") from error
     except UnicodeError as error:

@@ -40,7 +40,7 @@ def claim_label(row: Row, column: str, labels: Mapping[str, str] | None = None) 
     """One of the three labels, or an empty string."""
     return read_label(row, column, CLAIM_LABELS, labels, _SYNONYMS)
 
-# %% ../../nbs/lib/benchmarks/claims.ipynb #69786c76
+# %% ../../nbs/lib/benchmarks/claims.ipynb #0ce79df9
 _CLAIM = {
     "claim": ["statement", "text"],
     "label": ["verdict"],
@@ -51,7 +51,7 @@ _CLAIM = {
     "evidence": [],
 }
 _EVIDENCE = {
-    "evidence_title": ["title", "headline", "evidence_text"],
+    "evidence_title": ["evidence_text", "title", "headline"],
     "evidence_date": ["published_datetime", "published", "date"],
     "evidence_source": ["source", "outlet"],
     "evidence_id": ["article_id"],
@@ -82,7 +82,7 @@ def read_evidence(cells: Mapping[str, Any], row: Row, dates: DateReader, notes: 
         title, as_text(cells.get("evidence_source")), published, as_text(cells.get("evidence_id"))
     )
 
-# %% ../../nbs/lib/benchmarks/claims.ipynb #636d33cd
+# %% ../../nbs/lib/benchmarks/claims.ipynb #2af9d5a7
 def _has_flat_evidence(rows: Sequence[Row], columns: Mapping[str, str], notes: Notes) -> bool:
     named = {
         name: header
@@ -93,7 +93,10 @@ def _has_flat_evidence(rows: Sequence[Row], columns: Mapping[str, str], notes: N
     if any(name in columns or squash(header).startswith("evidence") for name, header in named.items()):
         return True
     claims = [
-        (row.text("claim_id") or row.text("claim"), row.text("evidence_title"))
+        (
+            row.text("claim_id") or (row.text("claim"), row.text("event_id"), row.text("date")),
+            row.text("evidence_title"),
+        )
         for row in rows
         if row.text("evidence_title")
     ]

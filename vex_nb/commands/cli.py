@@ -87,11 +87,17 @@ def _verify(given: dict[str, Any]) -> int:
     print(result := verify(**given))
     return 0 if result.ok else 1
 
-# %% ../../nbs/lib/commands/cli.ipynb #bcebbc4d
+# %% ../../nbs/lib/commands/cli.ipynb #bdb04b0b
 def copy_workspace(folder: PathLike) -> tuple[list[Path], list[Path]]:
     """Copy settings.ini and the notebooks to `folder`. Returns the files copied, and those left because they exist."""
     root, copied, kept = shipped(""), [], []
-    for pattern in ("settings.ini", "nbs/*.ipynb", "nbs/runs/*.ipynb", "nbs/figures/*.ipynb"):
+    for pattern in (
+        "settings.ini",
+        "nbs/*.ipynb",
+        "nbs/runs/*.ipynb",
+        "nbs/figures/*.ipynb",
+        "nbs/figures/*/*.ipynb",
+    ):
         for source in sorted(root.glob(pattern)):
             if (target := Path(folder).expanduser() / source.relative_to(root)).exists():
                 kept.append(target)

@@ -117,7 +117,7 @@ def _evaluating(command: _Command) -> None:
                 ),
             )
 
-# %% ../../nbs/lib/commands/flags.ipynb #04d2a197
+# %% ../../nbs/lib/commands/flags.ipynb #46a2c99f
 _MODEL = (
     "base_url",
     "concurrency",
@@ -134,7 +134,11 @@ def _analysing(command: _Command) -> None:
     _add(
         command("figures", "Draw both papers' tables and figures, from printed numbers and from your runs."),
         Option("runs", Sequence[str], None, "a folder of runs, such as outputs", "--runs DIR"),
-        *_of(draw_figures, out=("--out DIR", "where to write (default: figures)")),
+        *_of(
+            draw_figures,
+            out=("--out DIR", "where to write (default: figures)"),
+            width=("--width two-column|one-column", "of the plots"),
+        ),
     )
     results = command("results", "Print the table of methods by data sets, and write it as LaTeX and CSV.")
     packing = command("pack", "Write runs, with their replies, settings and versions, to one archive.")

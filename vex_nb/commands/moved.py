@@ -13,7 +13,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-# %% ../../nbs/lib/commands/moved.ipynb #c95c2d80
+# %% ../../nbs/lib/commands/moved.ipynb #d00cafbb
+_PLOTS = "figures.layout figures.labelling" + "".join(
+    f" figures.drawn.{name}" for name in ("livefact", "statistics", "articles", "zero_shot", "robustness")
+)
 MOVED = {
     "browser": "reporting.browser reporting.cards",
     "cli": "commands.cli",
@@ -31,6 +34,8 @@ MOVED = {
     "drawing": "figures.drawing",
     "evaluation": "running.evaluation running.options running.plans",
     "evidence": "data.evidence",
+    "figures.plots": _PLOTS,
+    "figures.stress_plots": _PLOTS,
     "files": "base.files",
     "flags": "commands.flags",
     "generation.api.secrets": "base.secrets",
@@ -71,12 +76,12 @@ MOVED = {
     "reporting.audit": "figures.audit",
     "reporting.gallery": "figures.gallery",
     "reporting.livefact_cells": "figures.livefact",
-    "reporting.plots": "figures.plots",
+    "reporting.plots": _PLOTS,
     "reporting.published": "figures.published",
-    "reporting.report": "base.display",
+    "reporting.report": "base.display reporting.matrices",
     "reporting.statistics_cells": "figures.statistics",
     "reporting.stress_cells": "figures.stress",
-    "reporting.stress_plots": "figures.stress_plots",
+    "reporting.stress_plots": f"figures.stress_plots {_PLOTS}",
     "reporting.study": "figures.entries metrics.scores",
     "reporting.vldbench_cells": "figures.vldbench",
     "reviewing.cards": "reviewing.rationales",

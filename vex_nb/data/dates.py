@@ -71,7 +71,7 @@ def _zone(name: str | None, offset: int | None, text: str) -> tzinfo | None:
         )
     return timezone(timedelta(hours=hours))
 
-# %% ../../nbs/lib/data/dates.ipynb #fdbc08f8
+# %% ../../nbs/lib/data/dates.ipynb #0f865806
 def _parse(text: str) -> datetime:
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
         return datetime(1899, 12, 30) + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
@@ -82,6 +82,9 @@ def _parse(text: str) -> datetime:
     if place := re.search(r"[ \[(]+([A-Z][a-z]+(?:/[A-Z][A-Za-z_-]+){1,2})[\])]?$", text):
         moment = _parse(text[: place.start()])
         return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(place[1]))
+    text = re.sub(
+        r"([+-]\d\d:?\d\d) ?\([\w .+-]*\)$", r"\1", text.replace("−", "-")
+    )  # an offset needs no name
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)", "", text)  # dateutil reads GMT+1 as an hour behind
     text = re.sub(r"(?i)(?<=[\dm.] )\(?([a-z]{2,4})\)?$", lambda word: word[1].upper(), text)
     with warnings.catch_warnings(action="error"):

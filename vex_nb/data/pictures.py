@@ -25,7 +25,7 @@ from ..base.images import Picture, image_formats
 from .formats import as_text
 from .reading import Row
 
-# %% ../../nbs/lib/data/pictures.ipynb #d6d9ffcc
+# %% ../../nbs/lib/data/pictures.ipynb #40f34743
 def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name).lower()
 
@@ -56,11 +56,16 @@ class ImageFolder:
             spellings = list(
                 dict.fromkeys([name, name.replace("\\", "/"), unquote(name.removeprefix("file://"))])
             )
+            # Where the named folder is here and lacks the file, one of that name elsewhere is another image.
+            folder = os.path.dirname(spellings[-1].replace("\\", "/"))
+            here = (
+                bool(folder.strip("./")) and self.folder and os.path.isdir(self.folder / folder.lstrip("/"))
+            )
             tails = (
                 "/".join(parts[n:])
                 for each in spellings
                 for parts in [_plain(each).split("/")]
-                for n in range(len(parts))
+                for n in range(1 if here else len(parts))
             )
             if path := next(
                 filter(None, itertools.chain(map(self._existing, spellings), map(self.paths.get, tails))), ""

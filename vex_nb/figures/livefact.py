@@ -7,7 +7,7 @@ __all__ = ['twelve', 'scores', 'base_and_instruct', 'token_limits', 'with_gap', 
            'resources', 'costs', 'error_breakdown', 'failure_cases', 'raw_outputs', 'confusions', 'printed_gaps',
            'printed_confusion', 'printed_months', 'printed_costs', 'leaderboard_csv']
 
-# %% ../../nbs/lib/figures/livefact.ipynb #114230cf
+# %% ../../nbs/lib/figures/livefact.ipynb #0ee77173
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,17 +15,18 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from ..base.kinds import gold_title
 from ..benchmarks.claims import CLAIM_LABELS
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .published import model_facts, model_name, printed
 from ..metrics.predictions import FAILURES, confusion
 from ..metrics.scores import bounds
 from ..reporting.report import example_errors
-from ..reporting.study import Study
+from ..reporting.study import Study, system_of
 from ..reporting.style import signed
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/livefact.ipynb #a5434c7e
+# %% ../../nbs/lib/figures/livefact.ipynb #d4848d26
 def twelve(run: Run, condition: str = "clean") -> Entries:
     """One row of Table 3."""
     scores = (
@@ -44,7 +45,7 @@ def twelve(run: Run, condition: str = "clean") -> Entries:
 def scores(study: Study) -> Entries:
     """Table 3."""
     for run in study.of("livefact"):
-        yield from twelve(run)
+        yield from (entry | {"spec": run.info["model"]["spec"] or run.name} for entry in twelve(run))
 
 # %% ../../nbs/lib/figures/livefact.ipynb #0e2de5d7
 def _variants(study: Study, stem: Callable[[Run], str], variant: Callable[[Run], object]) -> Entries:
@@ -116,16 +117,26 @@ def latest(cells: Callable[[Study], Entries]) -> Callable[[Study], Entries]:
 
     return last
 
-# %% ../../nbs/lib/figures/livefact.ipynb #83cb8fa7
+# %% ../../nbs/lib/figures/livefact.ipynb #d146292f
 def months(study: Study) -> Entries:
-    """The average of each model that was run on several data sets."""
-    by_size = sorted(study.of("livefact"), key=lambda run: len(run.clean))
-    whole = {
-        (run.name, run.info["data"]["name"]): run for run in by_size
-    }  # a part of a month is no other month
-    runs = Counter(name for name, _ in whole)
-    for run in study.of("livefact", lambda run: runs[run.name] > 1 and run in whole.values()):
-        for entry in entries_of(run, average=clean_score(run, "average").drop("sd")):
+    """The average of each model that was run on several data sets, whatever each run calls it."""
+    systems = defaultdict[str, dict[str, Run]](dict)
+    for run in sorted(
+        study.of("livefact"), key=lambda run: len(run.clean)
+    ):  # a part of a month is no other month
+        systems[system_of(run)][run.info["data"]["name"]] = run
+    named = defaultdict[str, dict[str, Run]](dict)  # and under one name, a system may change
+    for by_month in systems.values():
+        name = by_month[max(by_month)].name
+        named[name + " (2)" * bool(named[name].keys() & by_month.keys())] |= by_month
+    lines = [
+        (month, name, run)
+        for name, by_month in named.items()
+        if len(by_month) > 1
+        for month, run in by_month.items()
+    ]
+    for _, name, run in sorted(lines, key=lambda line: line[:2]):
+        for entry in entries_of(run, name, average=clean_score(run, "average").drop("sd")):
             yield entry | {"section": "", "quantity": run.info["section"]}
 
 # %% ../../nbs/lib/figures/livefact.ipynb #f25d36ef
@@ -144,7 +155,7 @@ def registry(study: Study, kind: str = "livefact") -> Entries:
         }
         yield from (entry | {"section": ""} for entry in entries_of(run, _plain(run), **facts))
 
-# %% ../../nbs/lib/figures/livefact.ipynb #3417ea6b
+# %% ../../nbs/lib/figures/livefact.ipynb #70ac86df
 def resources(study: Study) -> Entries:
     """Table 6."""
     for run in study.of("livefact"):
@@ -156,12 +167,11 @@ def resources(study: Study) -> Entries:
 
 
 def costs(study: Study) -> Entries:
-    """Figure 1: the runs that have a price."""
-    paid = {
-        (c["section"], c["row"]): c for c in resources(study) if c["quantity"] == "cost" and c["value"] > 0
-    }
-    yield from paid.values()
-    yield from (entry for entry in scores(study) if (entry["section"], entry["row"]) in paid)
+    """Figure 1: the runs that have a price, with the cost of 1,000 claims at one offset."""
+    for run in study.of("livefact", lambda run: run.info["usage"]["cost"]):
+        usage = run.info["usage"]
+        claims = len(run.clean) * usage["passes"] if "method" in run.info else usage["requests"]
+        yield from entries_of(run, cost=1000 * usage["cost"] / claims, average=clean_score(run, "average"))
 
 # %% ../../nbs/lib/figures/livefact.ipynb #3c4480db
 def error_breakdown(study: Study) -> Entries:
@@ -177,7 +187,7 @@ def error_breakdown(study: Study) -> Entries:
                 run, claims=len(rows), **{name: shares.get(key, 0.0) for key, name in names.items()}
             )
 
-# %% ../../nbs/lib/figures/livefact.ipynb #4fcfec40
+# %% ../../nbs/lib/figures/livefact.ipynb #39f691e4
 def _cut(text: str) -> str:
     return text if len(text) <= 200 else text[:200] + "…"
 
@@ -189,7 +199,12 @@ def failure_cases(study: Study, kind: str = "livefact") -> Entries:
             place = e.item_id + ("" if pd.isna(e.offset) else f" at {signed(e.offset)}")
             said = e.prediction if e.status == "ok" else e.status
             entries = entries_of(
-                run, place, text=_cut(e.text), gold=e.gold, said=said, reply=_cut(e.reply or e.error)
+                run,
+                place,
+                text=_cut(e.text),
+                gold=e.gold + f" ({gold_title(e.gold_name).lower()})" * (e.gold_name != "label"),
+                said=said,
+                reply=_cut(e.reply or e.error),
             )
             yield from (entry | {"section": f"{run.name}, {entry['section']}"} for entry in entries)
 
@@ -249,7 +264,7 @@ def printed_confusion() -> pd.DataFrame:
         model="Llama-3.2-3B (derived)"
     )
 
-# %% ../../nbs/lib/figures/livefact.ipynb #5b4e6649
+# %% ../../nbs/lib/figures/livefact.ipynb #8b97b0b3
 def printed_months() -> pd.DataFrame:
     """The printed averages of the models that are in both Table 3 and Table 15."""
     tables = {
@@ -263,13 +278,14 @@ def printed_months() -> pd.DataFrame:
 
 
 def printed_costs() -> pd.DataFrame:
-    """Table 3 with the costs of Table 6."""
+    """Table 3 with the costs of Table 6, for 1,000 of the slice's claims."""
     table = printed("livefact", "table_03")
     names = {name.replace("†", ""): name for name in table["row"]}
     cost = printed("livefact", "table_06").query("quantity == 'cost' and row in @names")
-    return pd.concat([table, cost.assign(section="", row=cost["row"].map(names))])
+    each = 1000 * cost["value"] / _printed_counts()["cls", 0]["total"]
+    return pd.concat([table, cost.assign(section="", row=cost["row"].map(names), value=each, printed=None)])
 
-# %% ../../nbs/lib/figures/livefact.ipynb #a15879b2
+# %% ../../nbs/lib/figures/livefact.ipynb #07198aae
 _MAKERS = {
     "qwen": "Alibaba",
     "llama": "Meta",
@@ -299,7 +315,9 @@ def leaderboard_csv(cells: pd.DataFrame) -> pd.DataFrame:
     )
     several = grid.index.get_level_values("section").nunique() > 1
     models = [re.sub("[†⋆]", "", row) + f" [{section}]" * several for section, row in grid.index]
-    makers = [_MAKERS.get(model_facts(model)[1].lower(), "") for model in models]
+    specs = cells.reindex(columns=["section", "row", "spec"]).groupby(["section", "row"])["spec"].first()
+    families = (re.search("|".join(_MAKERS), f"{key[1]} {specs[key]}".lower()) for key in grid.index)
+    makers = [_MAKERS[found[0]] if found else "" for found in families]
     table = pd.DataFrame({"Model": models, "Organization": makers, "Overall": grid.mean(axis=1).to_numpy()})
     table = table.join(grid.rename(columns=names).reset_index(drop=True)).round(2)
     return table.sort_values("Overall", ascending=False, ignore_index=True)

@@ -24,7 +24,7 @@ from ..reporting.robustness import main_measure, robustness, ssa
 from ..reporting.study import Study
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/stress.ipynb #03b4123d
+# %% ../../nbs/lib/figures/stress.ipynb #0a754088
 def _perturbed(study: Study, kind: str = "vldbench") -> list[Run]:
     names = {name for group in GROUPS.values() for name in group}
     return study.of(kind, lambda run: any(name.partition("@")[0] in names for name in run.info["conditions"]))
@@ -46,7 +46,7 @@ def drops(study: Study) -> Entries:
                     yield from (
                         c
                         | {
-                            "printed": f"{drop:+.1f} ({low:+.1f} to {high:+.1f})"
+                            "printed": f"{drop:+z.1f} ({low:+z.1f} to {high:+z.1f})"
                             + f", {only} only" * bool(only),
                             "only": only,
                         }
@@ -60,7 +60,7 @@ def drops(study: Study) -> Entries:
                 100 * groups["drop"].mean(),
                 len(groups) == (4 if run.info["task"]["uses_image"] else 1),
             )
-            marked = {} if whole and not groups["only"].any() else {"printed": f"{mean:.2f}, of those run"}
+            marked = {} if whole and not groups["only"].any() else {"printed": f"{mean:z.2f}, of those run"}
             yield from (entry | marked for entry in entries_of(run, average_drop=mean))
             yield from entries_of(run, no_verdict=no_verdict(run), **_failed(groups["failed"].sum()))
 
@@ -150,7 +150,7 @@ def contamination_resources(study: Study) -> Entries:
     for run, training in _trained(study, "livefact", "contamination"):
         yield from entries_of(run, tokens=training["tokens"] / 1e6, hours=training["seconds"] / 3600)
 
-# %% ../../nbs/lib/figures/stress.ipynb #0b16b64c
+# %% ../../nbs/lib/figures/stress.ipynb #99da65bb
 def _shifted(study: Study) -> list[Run]:
     return study.of("livefact", lambda run: "entity-shift" in run.info["conditions"])
 
@@ -159,7 +159,7 @@ def ssa_factors(study: Study) -> Entries:
     """LiveFact's Table 9."""
     for run in _shifted(study):
         for name, row in (table := ssa(run)).iterrows():
-            shown = f"{row['value']:.2f}" + f" ({row['ci_low']:.2f} to {row['ci_high']:.2f})" * (
+            shown = f"{row['value']:z.2f}" + f" ({row['ci_low']:z.2f} to {row['ci_high']:z.2f})" * (
                 not np.isnan(row["ci_low"])
             )
             yield from (entry | {"printed": shown} for entry in entries_of(run, **{name: row["value"]}))

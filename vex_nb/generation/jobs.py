@@ -245,7 +245,7 @@ def _in_waves(job: Job, ledger: Ledger, keys: deque[str]) -> None:
             claimed[keys.popleft()] = worst
         job._generate(list(claimed), store)
 
-# %% ../../nbs/lib/generation/jobs.ipynb #bfae800c
+# %% ../../nbs/lib/generation/jobs.ipynb #0097d556
 def _next_wave(job: Job, batches: Batches, keys: Sequence[str], budget: Budget | None) -> dict[str, int]:
     """The requests to submit now, with the tokens that each may add to the queue."""
     sizes = {key: math.ceil(1.25 * job.gauge.likely(job.requests[key])) for key in keys}
@@ -258,8 +258,9 @@ def _next_wave(job: Job, batches: Batches, keys: Sequence[str], budget: Budget |
 
 def _through_batches(job: Job, batches: Batches, budget: Budget | None) -> None:
     def store(key: str, reply: Reply) -> None:
+        new = not job.cache.get(key)  # after a kill, a batch may be collected again
         job.store(key, reply)
-        if job.ledger and reply.finish == "error" and reply.prompt_tokens:  # billed, and not stored
+        if job.ledger and new and (reply.prompt_tokens or reply.finish != "error"):
             job.ledger.close(key, job.requests.get(key, Request("")), None, tidied(reply, job.cache.keys))
 
     probed = False

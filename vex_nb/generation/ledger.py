@@ -23,7 +23,10 @@ from .caps import LEDGER_FORMAT, Budget
 from .gauge import Gauge
 from .model import Reply, Request
 
-# %% ../../nbs/lib/generation/ledger.ipynb #831bc0db
+# %% ../../nbs/lib/generation/ledger.ipynb #3d0cbc6a
+FREE = Reply(prompt_tokens=0, completion_tokens=0)  # closes an attempt that was turned away unbilled
+
+
 @dataclass(slots=True)
 class _Account:
     """One request's attempts. `stored` is what its stored reply cost, which may be from before any ledger."""
@@ -42,7 +45,7 @@ class _Account:
     def total(self) -> float:
         return max(self.paid + max(self.open, 0) * self.worst, self.stored)
 
-# %% ../../nbs/lib/generation/ledger.ipynb #ed724c89
+# %% ../../nbs/lib/generation/ledger.ipynb #b023e57e
 class Ledger:
     """The attempts at one model's requests, in `folder`, and the `budgets` that they count towards."""
 
@@ -83,7 +86,10 @@ class Ledger:
         for key, account in accounts.items():
             if (stored := reply(key)) or key in waiting or account.open:
                 worst = self.gauge.worst(account.request, self.price, key in waiting)
-                account.worst, cost = max(account.worst, worst), self.price.of(stored) if stored else None
+                account.worst, cost = (
+                    max(account.worst, worst),
+                    self.price.of(stored) if stored and stored.prompt_tokens else None,
+                )
                 account.stored = 0.0 if not stored else worst if cost is None else cost
                 account.paid += worst * (key in waiting and not stored)
         with self._held():
@@ -129,7 +135,11 @@ class Ledger:
         with self._held():
             if worst is not None:
                 self._flying.remove(worst)
-            if reply and (paid := self.price.of(reply)) is not None:
+            if (
+                reply
+                and (reply is FREE or reply.prompt_tokens)
+                and (paid := self.price.of(reply)) is not None
+            ):
                 self.gauge.learn(request, *(tokens := (reply.prompt_tokens, reply.completion_tokens)))
                 self._write(key, request, open=-(worst is not None), paid=paid, tokens=tokens)
             elif worst is None:
@@ -164,8 +174,7 @@ class Ledger:
     def rest(self) -> None:
         self._journal.close()
 
-# %% ../../nbs/lib/generation/ledger.ipynb #f67d8cf7
-FREE = Reply(prompt_tokens=0, completion_tokens=0)  # closes an attempt that was turned away unbilled
+# %% ../../nbs/lib/generation/ledger.ipynb #9bf7eb4e
 Attempt = Callable[[Request], AbstractContextManager[list[Reply]]]  # add the reply to the list
 
 ATTEMPT: ContextVar[Attempt] = ContextVar("attempt", default=lambda request: nullcontext([]))

@@ -8,7 +8,7 @@ __all__ = ['visible']
 # %% ../../nbs/lib/generation/thinking.ipynb #25b70a30
 import re
 
-# %% ../../nbs/lib/generation/thinking.ipynb #6ecf609a
+# %% ../../nbs/lib/generation/thinking.ipynb #39b95d6b
 _WORD = r"(?:think|thought|reasoning|scratchpad|monologue)"
 _NAME = r"[\w:|｜▁.-]{0,24}"
 _CLOSING = r"(?:/|[|｜]?(?:end|stop|close))"
@@ -20,7 +20,8 @@ def _tags(opening: str) -> str:
 
 _THINKING_ENDS = re.compile(
     rf"{_tags(rf'[|｜]?{_CLOSING}')}|<{_NAME}{_WORD}\w{{0,4}}[_:▁-](?:end|stop|close)[|｜]?>|<{_WORD}\w{{0,4}}\|>"
-    r"|<channel\|>|<\|channel\|>final<\|message\|>|assistantfinal|<\|inner_suffix\|>|<unused95>|\[BEGIN FINAL RESPONSE\]",
+    r"|<channel\|>|<\|channel\|>final ?(?:<\|constrain\|>\w+)?<\|message\|>|assistantfinal"
+    r"|<\|inner_suffix\|>|<unused95>|\[BEGIN FINAL RESPONSE\]",
     re.I,
 )
 _THINKING_STARTS = re.compile(

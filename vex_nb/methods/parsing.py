@@ -20,7 +20,7 @@ def _label_pattern(*labels: str) -> str:
     spellings = "|".join("[ _‐‑–-]".join(map(re.escape, each)) for each in words)
     return rf"(?<![^\W_])(?:{spellings})(?![^\W_]|-\w|(?<=\d)[.,]\d)"
 
-# %% ../../nbs/lib/methods/parsing.ipynb #12bac37d
+# %% ../../nbs/lib/methods/parsing.ipynb #d58202ec
 _DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】\\]{0,12}"""
 
 _OUR_LEAD = r"(?:answer|verdict|label|classification)"
@@ -36,7 +36,7 @@ _WHY = r"(?:because|since|as|given|based|due|according)"
 
 # How a sentence may go on after its verdict. "Likely from Reuters" is none.
 _GOES_ON = (
-    r" (?:and(?! \w+ly\b)|but|yet|though|although|considering|judging|going by|owing"
+    r" (?:and|but|yet|though|although|considering|judging|going by|owing"
     r"|in (?:light|view|my|nature)|on the (?:basis|evidence)"
     r"|for (?:several|two|three|the following|these|a number of)|(?<!likely )(?:from|with|by|per))\b"
 )
@@ -73,13 +73,14 @@ def _doubted(match: re.Match[str]) -> bool:
     reason = re.match(r"(?i)\W*(?:since|because|as|given|with|due)\b", clause)
     return bool(governed and re.search(doubt, re.sub(r'["“].*["”]', "", clause)) and not reason)
 
-# %% ../../nbs/lib/methods/parsing.ipynb #f12c39b0
+# %% ../../nbs/lib/methods/parsing.ipynb #8d103015
 _SAYS = (
     r"\b(?:sa(?:id|ys?|ying)|claim(?:ed|ing|s that)|insist\w*|alleg(?:e[ds]?|ing)|argu(?:e[ds]?|ing)"
-    r"|assert(?:s|ed|ing)?|wr(?:ote|ites)|tweeted|call(?:s|ed|ing)|believes?|thinks?)\b"
+    r"|assert(?:s|ed|ing)?|wr(?:ote|ites)|tweeted|call(?:s|ed|ing)|believes?|thinks?|stat(?:e[ds]|ing)"
+    r"|maintain\w*|suggest\w*|contend\w*|according to(?! (?:the|my|this) (?:evidence|analysis|headlines?|sources?)))\b"
 )
 _OURS = (
-    r"\b(?:I|we|let's|to|evidence|analysis|headlines?|sources?|reports?|that|with that|being"
+    r"\b(?:I|we|let's|to|this|which|it|evidence|analysis|headlines?|sources?|reports?|that|with that|being"
     r"|having)(?:['’]\w+)?(?: (?:would|will|can|could|must|should|do|am|also|therefore|\w+ly))* $"
 )
 
@@ -87,7 +88,7 @@ _OURS = (
 def _reported(match: re.Match[str]) -> bool:
     before = match.string[max(0, match.start() - 160) : match.start()]
     clause = re.split(
-        r"(?i)[.!?;\n]|, (?=the claim|this claim)|\b(?:so|but|therefore|thus|hence|however|which means)\b",
+        r"(?i)[.!?;\n]|(?<!post|item), (?=the claim|this claim)|\b(?:so|but|therefore|thus|hence|however|which means)\b",
         before,
     )[-1]
     if re.match(r"(?i)classif|label|rate|mark", match[0]) and re.search(r"(?i) as\b", match[0]):
@@ -112,10 +113,15 @@ def _asserted(match: re.Match[str]) -> bool:
     supposed = r"\b(?:if|whether|unless|(?:not|n't) (?:say|mean|show|prove|confirm|conclude)(?: that)?)(?: \w+){0,2} $"
     return not denied and not re.search(supposed, before, re.I) and not _doubted(match)
 
-# %% ../../nbs/lib/methods/parsing.ipynb #af2048d2
+# %% ../../nbs/lib/methods/parsing.ipynb #4e516b75
 def _is_direct(match: re.Match[str]) -> bool:
     before = match.string[: match.start()]
     sentence = re.split(r"[.!?\n]", before[-200:])[-1]
+    if (
+        re.match(r"(?i)\W{0,3} (?:but|yet|though)\b", match.string[match.end() :])
+        and sentence.strip() != before.strip()
+    ):
+        return False  # a concession
     if re.search(
         r"(?i)\b(?:opposite|other|another|original|earlier|previous|similar|counter)[ -]?$", before[-20:]
     ):

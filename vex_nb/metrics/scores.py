@@ -236,12 +236,12 @@ def score(
     rows = slim(predictions, strict)
     return scores_by(Scorer(rows, metrics), rows, Resampler(rows["event_id"], resamples, seed))
 
-# %% ../../nbs/lib/metrics/scores.ipynb #ca031396
+# %% ../../nbs/lib/metrics/scores.ipynb #cad015f7
 def readable(scores: pd.DataFrame) -> pd.DataFrame:
     """A scores table in percent."""
     table = scores[["condition", "offset", "gold", "metric"]].astype(object).fillna("")
     table["score"] = [
-        f"{100 * s.value:.1f}" + f" ± {100 * s.sd:.1f}" * (s.seeds > 1) for s in scores.itertuples()
+        f"{100 * s.value:z.1f}" + f" ± {100 * s.sd:.1f}" * (s.seeds > 1) for s in scores.itertuples()
     ]
     table["95% interval"] = [bounds(row) for _, row in scores.iterrows()]
     constants = scores.filter(like="always_").rename(columns=lambda name: name.removeprefix("always_"))
@@ -255,7 +255,7 @@ def readable(scores: pd.DataFrame) -> pd.DataFrame:
 def bounds(score: Any) -> str:
     """A score's interval in percent."""
     return (
-        f"{100 * score['ci_low']:.1f} to {100 * score['ci_high']:.1f}"
+        f"{100 * score['ci_low']:z.1f} to {100 * score['ci_high']:z.1f}"
         if pd.notna(score["ci_low"])
         else "none"
     )

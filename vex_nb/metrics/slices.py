@@ -29,7 +29,7 @@ def slices_of(predictions: pd.DataFrame) -> dict[str, pd.Series]:
     found |= {"Last three months": month > month.max() - 3, "Earlier": month <= month.max() - 3}
     return {name: rows for name, rows in found.items() if rows.any()}
 
-# %% ../../nbs/lib/metrics/slices.ipynb #f7618751
+# %% ../../nbs/lib/metrics/slices.ipynb #23f17673
 def score_slices(predictions: pd.DataFrame, slices: Mapping[str, pd.Series] | None = None) -> pd.DataFrame:
     """The clean scores of each slice. `slices` maps names to boolean masks over `predictions`."""
     clean = predictions["condition"] == "clean"
@@ -57,9 +57,8 @@ def _noted(scores: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
                 else f"has no {', '.join(lacking)}, whose F1 is 0"
             )
     return scores.assign(
-        note=scores["gold"]
-        .map(notes)
-        .where(scores["metric"].isin(["macro_f1", "recall"]))
-        .fillna("")
-        .astype(str)
+        note=[
+            notes.get(gold, "") if metric in ("macro_f1", "recall") else ""
+            for gold, metric in zip(scores["gold"], scores["metric"], strict=True)
+        ]
     )

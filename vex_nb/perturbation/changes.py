@@ -79,15 +79,26 @@ def measure_change(before: Sequence[Item], after: Sequence[Item], image_size: in
     shares |= {name: values for name, values in others.items() if any(values)}
     return {name: round(float(np.mean(values)), 4) for name, values in shares.items()}
 
-# %% ../../nbs/lib/perturbation/changes.ipynb #54a0278a
+# %% ../../nbs/lib/perturbation/changes.ipynb #50a2ebe3
 def _stretches(before: str, after: str) -> list[tuple[str, str]]:
-    a, b = (re.findall(r"\S+\s*", text)[:90] for text in (before, after))
-    steps = difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
-    return [("".join(a[i:j]), "".join(b[k:m])) for _, i, j, k, m in steps]
+    a, b = (re.findall(r"\S+\s*", text)[:400] for text in (before, after))
+    steps = difflib.SequenceMatcher(
+        None, [w.strip() for w in a], [w.strip() for w in b], autojunk=False
+    ).get_opcodes()
+    found = []
+    for kind, i, j, k, m in (step for step in steps if step[1] < 90):  # cut for display only after comparing
+        found.append(
+            ("".join(a[i : min(j, 90)]),) * 2
+            if kind == "equal"
+            else ("".join(a[i:j][:90]), "".join(b[k:m][:90]))
+        )
+    return found + [("…", "…")] * (len(a) > 90)
 
-# %% ../../nbs/lib/perturbation/changes.ipynb #0135d3d9
+# %% ../../nbs/lib/perturbation/changes.ipynb #25c85fe3
 _CHANGE = """<div style="margin:10px 0"><b>{{ title }}</b>{% for text in texts %}<div>{% for old, new in text %}
-{% if old == new %}{{ old }}{% else %}<del style="color:#D55E00">{{ old }}</del><b style="color:#0072B2">{{ new }}</b>{% endif %}
+{% if old == new %}{{ old }}{% else %}
+<del style="color:color-mix(in srgb,#D55E00 75%,currentColor)">{{ old }}</del><b
+style="color:color-mix(in srgb,#0072B2 65%,currentColor)">{{ new }}</b>{% endif %}
 {% endfor %}</div>{% endfor %}<div>{% for url in images %}<img src="{{ url }}" width="200"> {% endfor %}{{ said }}</div></div>"""
 
 

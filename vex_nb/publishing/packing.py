@@ -25,7 +25,7 @@ from ..base.settings import read_settings, settings_file
 from ..running.recording import versions
 from ..running.runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/publishing/packing.ipynb #4f925a16
+# %% ../../nbs/lib/publishing/packing.ipynb #feda668c
 PACK_FORMAT = 1
 RUN_FILES = ("run.json", "predictions.parquet", "calls.parquet", "items.parquet", "scores.csv")
 _TEXTS = {"prompt": "", "reply": "", "reasoning": "", "error": "", "evidence": "[]", "searches": "[]"}
@@ -33,7 +33,7 @@ _TEXTS = {"prompt": "", "reply": "", "reasoning": "", "error": "", "evidence": "
 
 def _cleaned(table: pd.DataFrame, text: bool) -> pd.DataFrame:
     columns = {name: blank for name, blank in _TEXTS.items() if name in table}
-    return table.assign(
+    return table.drop(columns="shown_image", errors="ignore").assign(
         **{name: table[name].map(redact) if text else blank for name, blank in columns.items()}
     )
 
@@ -73,7 +73,7 @@ def _settings(path: Path) -> str:
             lines.append(f"{name} = {'[left out]' if secret else redact(value)}".replace("\n", "\n    "))
     return "\n".join(lines).lstrip() + "\n"
 
-# %% ../../nbs/lib/publishing/packing.ipynb #85a2e05f
+# %% ../../nbs/lib/publishing/packing.ipynb #3949602e
 def sha256_of(file: Any) -> str:
     """The SHA-256 of an open file, which is then closed."""
     with file:
@@ -87,7 +87,7 @@ def pack(runs: RunsLike, out: PathLike, text: bool = True) -> Path:
     with tempfile.TemporaryDirectory() as scratch, replacing(out := Path(out).expanduser()) as partial:
         for number, run in enumerate(found, 1):
             home = Path(scratch, "runs", f"{number:03}-{slug(run.task)}-{slug(run.name)}")
-            _for_others(run, text).save(home)
+            _for_others(run, text).save(home, report=False)
             if (
                 run.folder and (run.folder / "scores.csv").is_file()
             ):  # what was reported, and not what we get today

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAGE', 'View', 'Browser', 'browse']
 
-# %% ../../nbs/lib/reporting/browser.ipynb #dd4f2a15
+# %% ../../nbs/lib/reporting/browser.ipynb #bffad6de
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..base.display import block
 from ..base.errors import VexError
 from ..methods.tasks import STATUSES
 from ..metrics.predictions import golds_of
@@ -22,7 +23,7 @@ from .study import Study
 from .style import signed
 from ..running.runs import Run, RunsLike, as_runs
 
-# %% ../../nbs/lib/reporting/browser.ipynb #4e96e9a0
+# %% ../../nbs/lib/reporting/browser.ipynb #1bbf9ba1
 class View:
     """One run, ready to be filtered."""
 
@@ -77,14 +78,31 @@ class View:
         row = self.rows.iloc[position]
         item, when = self.items[row["item_id"]], "" if pd.isna(row["offset"]) else signed(row["offset"])
         said = row["prediction"] if row["status"] == "ok" else row["status"]
-        return f"{position + 1}. {when} {said}: {(item.headline or item.text)[:70]}"
+        seed = f"seed {row['seed']}" * (len(self.run.info["task"]["seeds"]) > 1)
+        return (
+            f"{position + 1}. {', '.join(filter(None, (when, row['condition'], seed)))}: "
+            f"{said}. {(item.headline or item.text)[:70]}"
+        )
 
-    def detail(self, position: int, gold: str) -> str:
+    def partners(self, other: "View") -> Any:
+        """For each row, the position of `other`'s row for the same item, offset, condition and seed, or -1."""
+        ours, theirs = (
+            pd.MultiIndex.from_frame(
+                each.rows[["item_id", "offset", "condition", "seed"]].fillna({"offset": 0})
+            )
+            for each in (self, other)
+        )
+        return theirs.get_indexer(ours)
+
+    def detail(self, position: int, gold: str, prompt: bool = False) -> str:
         row = self.rows.iloc[position]
-        return item_html(self.run, self.items[row["item_id"]], row, gold)
+        return item_html(self.run, self.items[row["item_id"]], row, gold, prompt)
 
-# %% ../../nbs/lib/reporting/browser.ipynb #11e98970
+# %% ../../nbs/lib/reporting/browser.ipynb #f2d22a08
 PAGE = 50
+_SIDES = """<div style="display:grid;grid-template-columns:1fr 1fr;gap:14px">
+{% for name, card in sides %}<div style="min-width:0;overflow-x:auto">
+<b>{{ name }}</b>{{ card | safe }}</div>{% endfor %}</div>"""
 
 
 class Browser:
@@ -103,29 +121,37 @@ class Browser:
         self.controls["Search"] = w.Text(
             description="Search", placeholder="id or text", continuous_update=False
         )
-        self.controls["Model"].layout.width = "604px"
-        self.list = w.Select(rows=22, layout={"width": "380px"})
+        self.controls["Against"] = w.Dropdown(description="Against", options=[("no other run", -1), *models])
+        self.controls["Prompt"] = w.Checkbox(description="Unfold the prompt")
+        for name, control in self.controls.items():
+            control.layout.width = "400px" if name in ("Model", "Against") else "240px"
+        self.list = w.Select(rows=22, layout={"width": "auto"})
         self.count = w.HTML()
-        self.detail = w.HTML(layout={"flex": "1"})
+        self.detail = w.HTML(layout={"flex": "1 1 0", "min_width": "0"})
+        self.detail.add_class("vex-detail")
         self.back, self.forward = (
             w.Button(description=n, layout={"width": "90px"}) for n in ("Previous", "Next")
         )
         self.back.on_click(lambda _: self._turn(self.page - 1))
         self.forward.on_click(lambda _: self._turn(self.page + 1))
         for name, control in self.controls.items():
-            control.observe(self._choose_run if name == "Model" else self._filter, "value")
+            control.observe(
+                {"Model": self._choose_run, "Prompt": self._show}.get(name, self._filter), "value"
+            )
         self.list.observe(self._show, "value")
-        left = w.VBox(
-            [self.list, w.HBox([self.back, self.forward, self.count])], layout={"flex": "0 0 395px"}
-        )
-        top = w.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        left = w.VBox([self.list, w.HBox([self.back, self.forward]), self.count], layout={"flex": "0 0 30%"})
+        first, *rest, against, prompt = self.controls.values()
+        narrow = w.HTML("<style>.vex-detail > .widget-html-content {min-width: 0}</style>")
+        top = w.HBox([first, against, *rest, prompt, narrow], layout={"flex_flow": "row wrap"})
         self.widget = w.VBox([top, w.HBox([left, self.detail])])
         self._choose_run()
 
+    def _view(self, index: int) -> View:
+        return self._views.get(index) or self._views.setdefault(index, View(self.runs[index]))
+
     def _choose_run(self, _: object = None) -> None:
         index = self.controls["Model"].value
-        run = self.runs[index]
-        self.view = self._views[index] = self._views.get(index) or View(run)
+        run, self.view = self.runs[index], self._view(index)
         golds = sorted(golds_of(run.predictions), key=lambda gold: gold != run.info["task"]["gold"])
         self._busy = True
         choices = {
@@ -142,11 +168,23 @@ class Browser:
 
     def _filter(self, _: object = None) -> None:
         if not self._busy:
-            self.found = self.view.matches(*(control.value for control in list(self.controls.values())[1:]))
+            self.found = self.view.matches(*(control.value for control in list(self.controls.values())[1:-2]))
+            self.other = None if (index := self.controls["Against"].value) < 0 else self._view(index)
+            if self.other:
+                self._partners = self.view.partners(self.other)
+                ours, theirs = (
+                    each.rows["prediction"].fillna("").to_numpy() for each in (self.view, self.other)
+                )
+                self.found = self.found[
+                    ((self._partners >= 0) & (ours != theirs[self._partners]))[self.found]
+                ]
             self._turn(0)
 
     def _turn(self, page: int) -> None:
-        self.page, total = page, len(self.found)
+        total = len(self.found)
+        self.page = page = max(
+            0, min(page, (total - 1) // PAGE)
+        )  # a second click may come before the button is disabled
         positions = self.found[page * PAGE : (page + 1) * PAGE].tolist()
         shown = f"{page * PAGE + 1:,}-{page * PAGE + len(positions):,} of {total:,}"
         self.count.value = shown if positions else "No rows match"
@@ -156,8 +194,15 @@ class Browser:
         self._show()
 
     def _show(self, _: object = None) -> None:
-        chosen = self.list.value
-        self.detail.value = "" if chosen is None else self.view.detail(chosen, self.controls["Label"].value)
+        chosen, how = self.list.value, (self.controls["Label"].value, self.controls["Prompt"].value)
+        if chosen is None or not self.other:
+            self.detail.value = "" if chosen is None else self.view.detail(chosen, *how)
+        else:
+            sides = [
+                (each.run.name, each.detail(at, *how))
+                for each, at in ((self.view, chosen), (self.other, self._partners[chosen]))
+            ]
+            self.detail.value = block(_SIDES, sides=sides)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         plain = {"text/plain": f"<Browser of {len(self.runs)} run(s)>"}

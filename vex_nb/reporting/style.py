@@ -4,15 +4,16 @@
 
 # %% auto #0
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PINK', 'SKY', 'GREY', 'PALETTE', 'MARKERS', 'colour', 'markers', 'canvas',
-           'footnote', 'signed']
+           'inches_of', 'wrapped', 'footnote', 'signed']
 
-# %% ../../nbs/lib/reporting/style.ipynb #a77178bd
+# %% ../../nbs/lib/reporting/style.ipynb #36543c54
 import io
 import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import cycle
 from typing import Any
 
@@ -58,11 +59,12 @@ def markers(models: Iterable[str]) -> dict[str, str]:
     shapes: dict[str, Iterator[str]] = defaultdict(lambda: cycle(MARKERS))
     return {model: next(shapes[colour(model)]) for model in dict.fromkeys(models)}
 
-# %% ../../nbs/lib/reporting/style.ipynb #a5ecf509
+# %% ../../nbs/lib/reporting/style.ipynb #a266652f
 # Fonts for scripts that DejaVu lacks, used if they are installed.
 _WIDE = re.compile("Noto Sans (CJK|Devanagari|Thai|Bengali)|Arial Unicode|Microsoft YaHei$|Nirmala UI$")
 _HOUSE_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
+    "text.hinting": "none",  # so that a text is equally wide at every resolution, and in a PDF
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
     "axes.spines.top": False,
@@ -80,6 +82,10 @@ def canvas(
     from matplotlib.figure import Figure
 
     class Shown(Figure):
+        def draw(self, renderer: Any) -> None:
+            with matplotlib.rc_context(_HOUSE_STYLE):
+                super().draw(renderer)
+
         def _repr_png_(self) -> bytes:
             self.savefig(buffer := io.BytesIO(), format="png", dpi=90, metadata={"Software": None})
             return buffer.getvalue()
@@ -88,15 +94,55 @@ def canvas(
     others = sorted(
         {font.name for font in matplotlib.font_manager.fontManager.ttflist if _WIDE.match(font.name)}
     )
-    with matplotlib.rc_context(settings | _HOUSE_STYLE | {"font.family": ["DejaVu Sans", *others]}):
+    with matplotlib.rc_context(
+        settings | _HOUSE_STYLE | options.pop("rc", {}) | {"font.family": ["DejaVu Sans", *others]}
+    ):
         figure = Shown(figsize=(width, height), layout="constrained")
         yield figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 
-# %% ../../nbs/lib/reporting/style.ipynb #cf828741
+# %% ../../nbs/lib/reporting/style.ipynb #dea1816a
+@cache
+def _advance(char: str) -> float:
+    from matplotlib.font_manager import findfont, get_font
+
+    font = get_font(findfont("DejaVu Sans"))
+    font.set_size(100, 72)
+    return (
+        float(font.load_char(ord(char)).linearHoriAdvance / 6553600)
+        if font.get_char_index(ord(char))
+        else 1.2
+    )
+
+
+def inches_of(text: str, size: float) -> float:
+    """The width of the longest line of `text`, in a font of `size` points."""
+    return 1.04 * size / 72 * max(sum(map(_advance, line)) for line in text.split("\n"))
+
+
+def wrapped(text: str, inches: float, size: float) -> str:
+    """`text` in lines of at most that width."""
+    for length in range(int(inches * 160 / size) + 2, 0, -1):
+        lines = "\n".join(textwrap.fill(line, length) for line in text.split("\n"))
+        if inches_of(lines, size) <= inches:
+            break
+    return lines
+
+
 def footnote(figure: Any, text: str) -> None:
-    """Say under a figure where its numbers come from."""
-    lines = textwrap.fill(text, int(figure.get_figwidth() * 18))
-    figure.supxlabel(lines, x=0.005, ha="left", fontsize=7, color="#555555", parse_math=False)
+    """Say under a figure where its numbers come from. The figure grows, and its axes keep their size."""
+    lines = wrapped(text, figure.get_figwidth() - 0.1, 6)
+    room, height = 0.1 * (lines.count("\n") + 1) + 0.06, figure.get_figheight()
+    figure.set_figheight(height + room)
+    figure.get_layout_engine().set(rect=(0, room / (height + room), 1, height / (height + room)))
+    figure.text(
+        0.04 / figure.get_figwidth(),
+        0.03 / (height + room),
+        lines,
+        size=6,
+        va="bottom",
+        color="#444444",
+        parse_math=False,
+    )
 
 # %% ../../nbs/lib/reporting/style.ipynb #1c249224
 def signed(offset: object) -> str:

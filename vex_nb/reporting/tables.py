@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['Table', 'tex', 'latex_table', 'score_table', 'plain_table']
 
-# %% ../../nbs/lib/reporting/tables.ipynb #3f4b5b7b
+# %% ../../nbs/lib/reporting/tables.ipynb #0606cdd9
+import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -46,7 +48,7 @@ def _head(quantity: str) -> tuple[str, str]:
         return gold_title(match[1]), f"{'Acc' if match[2] == 'accuracy' else 'F1'} {match[3]}"
     return "", _HEADS.get(quantity, quantity[:1].upper() + quantity[1:].replace("_", " "))
 
-# %% ../../nbs/lib/reporting/tables.ipynb #c2970c6f
+# %% ../../nbs/lib/reporting/tables.ipynb #f4e95709
 def _text(entry: Any) -> str:
     if isinstance(getattr(entry, "printed", None), str):
         return str(entry.printed)
@@ -54,14 +56,14 @@ def _text(entry: Any) -> str:
         return "unknown"
     decimals = 4 if entry.quantity in ("tokens", "hours", "cost") and entry.value < 0.1 else 2
     spread = f" ± {entry.sd:.2f}" if pd.notna(getattr(entry, "sd", None)) else ""
-    return f"{entry.value:.{decimals}f}{spread}"
+    return f"{entry.value:z.{decimals}f}{spread}"
 
 # %% ../../nbs/lib/reporting/tables.ipynb #bc359cbf
 def _ranks(entries: pd.DataFrame) -> pd.Series:
     shown = entries["value"].astype(float).round(2).groupby([entries["section"], entries["quantity"]])
     return shown.rank(method="dense", ascending=False).where(shown.transform("count") > 1)
 
-# %% ../../nbs/lib/reporting/tables.ipynb #ce19123a
+# %% ../../nbs/lib/reporting/tables.ipynb #6c6e131f
 @dataclass(frozen=True)
 class Table:
     """Entries laid out with a line for each `row` and a column for each `quantity`."""
@@ -124,16 +126,16 @@ class Table:
 
     def to_latex(self) -> str:
         """A booktabs table. The file compiles by itself, and can also be `\\input` into a paper."""
-        return str(latex_table(_LATEX).render(table=self, **_header(self), **_alignment(self)))
+        return str(latex_table(_LATEX).render(table=self, floats=_floats(self)))
 
     def save(self, stem: Path) -> list[Path]:
         write_csv(stem.with_suffix(".csv"), self.to_frame())
         write_text(stem.with_suffix(".tex"), self.to_latex())
         return [stem.with_suffix(".csv"), stem.with_suffix(".tex")]
 
-# %% ../../nbs/lib/reporting/tables.ipynb #d2d93824
-def _header(table: Table) -> dict[str, Any]:
-    titles, heads = zip(("", table.stub), *map(_head, table.quantities), strict=True)
+# %% ../../nbs/lib/reporting/tables.ipynb #a09b811b
+def _header(table: Table, quantities: Sequence[str] | None = None) -> dict[str, Any]:
+    titles, heads = zip(("", table.stub), *map(_head, quantities or table.quantities), strict=True)
     runs = groupby(range(1, len(heads) + 1), key=lambda column: titles[column - 1])
     return {"heads": heads, "groups": [(title, list(columns)) for title, columns in runs if any(titles)]}
 
@@ -171,24 +173,94 @@ def _tex_character(char: str) -> str:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return _TEX.get(char, char if " " <= char <= "~" else f"(U+{ord(char):04X})")
 
-# %% ../../nbs/lib/reporting/tables.ipynb #48024f8f
+# %% ../../nbs/lib/reporting/tables.ipynb #28f03f26
 def tex(text: str) -> str:
     """`text` as LaTeX that prints it."""
-    return re.sub(r"^-(?=\d)", "$-$", "".join(map(_tex_character, " ".join(text.split()))))
+    long = re.compile(r"[^ -]{24,}|[^\0-\u2fff]+")  # such a word may be broken anywhere
+    parts = long.sub(lambda word: "\0".join(word[0]), " ".join(text.replace("\0", "").split())).split("\0")
+    return re.sub(
+        r"^-(?=\d)", "$-$", r"\allowbreak{}".join("".join(map(_tex_character, part)) for part in parts)
+    )
 
-# %% ../../nbs/lib/reporting/tables.ipynb #9890b57d
-def _alignment(table: Table) -> dict[str, Any]:
-    lines, kinds = [line for *_, line in table.lines()], ""
-    values = table.cells.reindex(columns=["value"])["value"]
-    for column, quantity in enumerate(table.quantities):
-        numeric = values[table.cells["quantity"] == quantity].notna().all()
-        kinds += "r" if numeric else "p" if any(len(line[column][0]) > 32 for line in lines) else "l"
-    return {"kinds": kinds, "share": f"{0.62 / max(1, kinds.count('p')):.2f}"}
+# %% ../../nbs/lib/reporting/tables.ipynb #0e050103
+_CHARACTER, _PAGE_POINTS, _PAGE_LINES = 4.1, 440, 58  # in \scriptsize
 
-# %% ../../nbs/lib/reporting/tables.ipynb #728d9fe0
+
+def _columns(table: Table) -> list[dict[str, Any]]:
+    """For the names and then each quantity: its alignment, its width in characters, and whether its text is wrapped."""
+    rows = [[name, *(text for text, *_ in line)] for _, name, line in table.lines()]
+    numeric = (
+        table.cells.reindex(columns=["value"])["value"]
+        .notna()
+        .groupby(table.cells["quantity"].to_numpy())
+        .all()
+    )
+    heads = [table.stub, *(_head(quantity)[1] for quantity in table.quantities)]
+    found = []
+    for at, (quantity, head) in enumerate(zip([None, *table.quantities], heads, strict=True)):
+        longest = max(len(row[at]) for row in rows)
+        lines, wraps = textwrap.wrap(head, min(max(longest, 9), 24)), longest > 32
+        size = max(longest, *map(len, lines or [""]))
+        found.append(
+            {
+                "at": at,
+                "kind": "r" if numeric.get(quantity) and not wraps else "l",
+                "size": size,
+                "wraps": wraps,
+                "head": lines,
+            }
+        )
+    return found
+
+
+def _floats(table: Table) -> list[dict[str, Any]]:
+    """The parts of a table that each fit a page: some of its columns, after the names, and some of its lines."""
+    stub, *columns = _columns(table)
+    bands, used, floats = list[list[dict[str, Any]]](), math.inf, list[dict[str, Any]]()
+    for column in columns:
+        if (
+            used := used + (needed := 5 + _CHARACTER * (18 if column["wraps"] else column["size"]))
+        ) > _PAGE_POINTS:
+            bands, used = [*bands, [stub]], needed
+        bands[-1].append(column)
+    for band in bands:
+        fixed = sum(5 + _CHARACTER * each["size"] * (not each["wraps"]) for each in band)
+        weights = {each["at"]: min(each["size"], 90) for each in band if each["wraps"]}
+        share = min(_CHARACTER, (_PAGE_POINTS - fixed) / max(1, sum(weights.values())))
+        points = {at: max(75, round(share * weight)) for at, weight in weights.items()}
+        quantities, height = [table.quantities[each["at"] - 1] for each in band[1:]], math.inf
+        about = {
+            "columns": band,
+            "points": points,
+            "total": round(fixed + sum(points.values())),
+            **_header(table, quantities),
+        }
+        for section, group in groupby(table.lines(), key=lambda line: line[0]):
+            height += 2 + len(section) // 90
+            for _, name, line in group:
+                cells = [[(name, 0, ""), *line][each["at"]] for each in band]
+                tall = max(
+                    (
+                        1 + len(text) * _CHARACTER // points.get(each["at"], math.inf)
+                        for (text, *_), each in zip(cells, band, strict=True)
+                    )
+                )
+                if (height := height + tall) > _PAGE_LINES - len(table.caption) // 60 - len(
+                    table.footnotes()
+                ):
+                    floats.append(about | {"lines": []})
+                    height = tall + 2
+                floats[-1]["lines"].append((section, cells))
+    return floats
+
+# %% ../../nbs/lib/reporting/tables.ipynb #ac22fe94
 _FRAME = r"""% Needs booktabs. The first and last lines act only when this file is compiled by itself.
 \def\vexend{}\expandafter\ifx\csname @nodocument\endcsname\relax\else\documentclass{article}\usepackage{booktabs}
 \usepackage[margin=1cm,landscape]{geometry}\pagestyle{empty}\def\vexend{\end{document}}\begin{document}\fi
+% \vexfit shrinks a table that is wider than the text.
+\long\def\vexfit#1{\setbox0\hbox{#1}\ifdim\wd0>\linewidth\ifdefined\resizebox\resizebox{\linewidth}{!}{\box0}\else
+\edef\vexscale{\csname strip@pt\endcsname\dimexpr1pt*\linewidth/\wd0\relax}\vbox to\vexscale\ht0{\vss\hbox to\linewidth{%
+\pdfsave\pdfsetmatrix{\vexscale\space0 0 \vexscale}\rlap{\smash{\box0}}\pdfrestore\hss}}\fi\else\leavevmode\box0\fi}
 \begin{table*}
 \centering@BODY@\end{table*}
 \vexend
@@ -201,32 +273,44 @@ def latex_table(body: str) -> Any:
     """A Jinja template, with `<< >>` and `<% %>`, of a table that compiles by itself. Its values are escaped."""
     from jinja2 import Environment
 
-    escaping = Environment("<%", "%>", "<<", ">>", trim_blocks=True, finalize=lambda value: tex(str(value)))
+    escaping = Environment(
+        "<%", "%>", "<<", ">>", "<#", "#>", trim_blocks=True, finalize=lambda value: tex(str(value))
+    )
     return escaping.from_string(_FRAME.replace("@BODY@", body))
 
 
-_LATEX = r"""<% if heads | length > 6 %>\scriptsize\setlength{\tabcolsep}{2.5pt}<% else %>\small<% endif +%>
-\caption{<< table.caption >>}
-\begin{tabular}{l<% for kind in kinds %><< kind >><% if kind == "p" %>{<< share >>\linewidth}<% endif %><% endfor %>}
+_LATEX = r"""<% for part in floats %><% if not loop.first %>\end{table*}
+\begin{table*}
+\centering<% endif %>
+<% if part.total > 330 or floats | length > 1 or part.lines | length > 35 %>
+\scriptsize\setlength{\tabcolsep}{2.5pt}<% else %>\small<% endif +%>
+<% if loop.first %>\caption{<< table.caption >>}<% else %>Table \thetable, continued.\par\smallskip<% endif +%>
+\vexfit{\begin{tabular}[b]{<% for column in part.columns %><< column.kind >><% endfor %>}
 \toprule
-<% for title, columns in groups %>
+<% for title, columns in part.groups %>
 \multicolumn{<< columns | length >>}{c}{<< title >>}<% if loop.last %> \\
 <% else %> & <% endif %><% endfor %>
-<% for title, columns in groups if title %>
+<% for title, columns in part.groups if title %>
 \cmidrule(lr){<< columns[0] >>-<< columns[-1] >>}
 <% endfor %>
-<< heads[0] >><% for head in heads[1:] %> & << head >><% endfor %> \\
-<% for section, name, line in table.lines() %>
+<% for column in part.columns %><% if not loop.first %> & <% endif %>
+<% if column.head | length > 1 %>\shortstack[<< column.kind >>]{<% endif %>
+<% for line in column.head %><% if not loop.first %>\\<% endif %><< line >><% endfor %>
+<% if column.head | length > 1 %>}<% endif %><% endfor %> \\
+<% for section, line in part.lines %>
 <% if loop.changed(section) %>
 \midrule
-<% if section %>\multicolumn{<< heads | length >>}{l}{\textit{<< section >>}} \\
+<% if section %>\multicolumn{<< part.columns | length >>}{l}{%
+\parbox[t]{<< part.total >>pt}{\raggedright\textit{<< section >>}\strut}} \\
 <% endif %><% endif %>
-<< name >><% for text, rank, note in line %> & <% if rank == 1 %>\textbf{<< text >>}
-<%- elif rank == 2 %>\underline{<< text >>}<% else %><< text >><% endif %>
-<% if note %>\rlap{$^\ddagger$}<% endif %><% endfor %> \\
+<% for text, rank, note in line %><% set points = part.points.get(part.columns[loop.index0].at) %>
+<% if not loop.first %> & <% endif %><% if points %>\parbox[t]{<< points >>pt}{\raggedright <% endif %>
+<% if rank == 1 %>\textbf{<< text >>}<% elif rank == 2 %>\underline{<< text >>}<% else %><< text >><% endif %>
+<% if note %>\rlap{$^\ddagger$}<% endif %><% if points %>\strut}<% endif %><% endfor %> \\
 <% endfor %>
 \bottomrule
-\end{tabular}
+\end{tabular}}
+<% endfor %>
 \par\smallskip\raggedright\scriptsize
 <% for note in table.footnotes() %><< note >>\par
 <% endfor %>

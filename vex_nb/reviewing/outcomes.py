@@ -53,7 +53,7 @@ class Reviewed:
     dropped: dict[str, str]
     drafts: tuple[str, ...] = ()  # the ids whose card someone has begun and not finished
 
-# %% ../../nbs/lib/reviewing/outcomes.ipynb #8e196746
+# %% ../../nbs/lib/reviewing/outcomes.ipynb #d13dcd35
 def _alike(one: str, other: str) -> bool:
     return (
         one == other
@@ -84,7 +84,9 @@ def _match(
         out = any(answer.values.get("decision") in REJECTED for answer in answers)
         if card.key == own:
             return card, values
-        if text in (card.text, values.get("claim")) and (out or own not in reviews.cards):
+        if text in (card.text, values.get("claim")) and (
+            out or own not in reviews.cards or (answers and not card.withdrawn)
+        ):
             same = (
                 s.offset
                 for s in slices

@@ -20,7 +20,7 @@ from ..benchmarks.livefact import event_day
 from .cards import Card, caption
 from .store import ADJUDICATION, Reviews, consensus
 
-# %% ../../nbs/lib/reviewing/showing.ipynb #db4703a9
+# %% ../../nbs/lib/reviewing/showing.ipynb #0ee07f76
 def _day(card: Card) -> date | None:
     return date.fromisoformat(card.day) if card.day else event_day(card.item_id)
 
@@ -53,7 +53,7 @@ def content_of(card: Card, folder: Path) -> dict[str, Any]:
             image = f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
     except BadImage as error:
         sections.insert(0, {"name": "No image", "text": str(error)})
-    shown = f"T = {day:%a} {day.day} {day:%b %Y}" if day else ""
+    shown = "T = " * ("Article" not in card.sections) + f"{day:%a} {day.day} {day:%b %Y}" if day else ""
     return {"key": card.key, "title": card.title, "day": shown, "sections": sections, "image": image}
 
 # %% ../../nbs/lib/reviewing/showing.ipynb #36914d0b
@@ -106,7 +106,7 @@ def _for_adjudicator(reviews: Reviews, card: Card) -> Start:
         notices,
     )
 
-# %% ../../nbs/lib/reviewing/showing.ipynb #280bfed1
+# %% ../../nbs/lib/reviewing/showing.ipynb #6ac468ce
 def start_of(reviews: Reviews, card: Card, reviewer: str, round: int, blind: bool) -> Start:
     """Where this reviewer's form starts, before any answer of theirs in this round."""
     first = {"claim": card.title, **({} if blind else card.suggested)}
@@ -119,6 +119,9 @@ def start_of(reviews: Reviews, card: Card, reviewer: str, round: int, blind: boo
     )
     own = [a for a in earlier if a.reviewer.casefold() == reviewer.casefold() and (a.blind or not blind)]
     state, values = reviews.outcome(card.key)
+    disputes = (
+        _for_adjudicator(reviews, card).notices if earlier and state == "disputed" and not blind else []
+    )
     if earlier and state != "disputed" and not blind and card.kind != "rationale":
         notice = f"Stands from before: {_in_words(card, values)}"
     elif own:
@@ -126,9 +129,12 @@ def start_of(reviews: Reviews, card: Card, reviewer: str, round: int, blind: boo
             own[-1].counted,
             f"Your round {own[-1].round}: {PAST[own[-1].values.get('decision', 'keep')]}",
         )
-    else:
+    elif not disputes:
         return Start(first)
-    return Start(first | values, values.get("decision", "keep"), [notice])
+    else:
+        found = _for_adjudicator(reviews, card)
+        return found._replace(values={**first, **found.values})
+    return Start(first | values, values.get("decision", "keep"), [notice, *disputes])
 
 # %% ../../nbs/lib/reviewing/showing.ipynb #4c0f25fe
 _CARD = """<h3>{{ title }}</h3>{% if image %}<img alt="The item's image" style="max-height:260px" src="{{ image }}">{% endif %}

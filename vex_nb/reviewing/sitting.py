@@ -37,7 +37,7 @@ class Entry:
 class Refused(VexError):
     """An entry that must not be stored."""
 
-# %% ../../nbs/lib/reviewing/sitting.ipynb #8c5caf54
+# %% ../../nbs/lib/reviewing/sitting.ipynb #41e53926
 class Pass:
     """A `reviewer`'s `cards` in one `round`."""
 
@@ -58,11 +58,21 @@ class Pass:
         self.who = f"{reviewer}, {role}"
 
     def basis(self, key: str) -> str:
-        return self.reviews.basis(key) if self.round == ADJUDICATION else str(self.reviews.cards[key].since)
+        """What a decision rests on beside the card: for an adjudicator, the answers and anyone else's ruling."""
+        if self.round != ADJUDICATION:
+            return str(self.reviews.cards[key].since)
+        others = (
+            a
+            for a in self.reviews.given(key)
+            if a.round == ADJUDICATION and a.done and a.reviewer.casefold() != self.reviewer.casefold()
+        )
+        return digest(self.reviews.basis(key), max((ruling.time for ruling in others), default=0))
 
     def mine(self, key: str) -> Answer | None:
         found = self.reviews.answer(key, self.reviewer, self.round, self.blind)
-        return None if found and self.round == ADJUDICATION and found.basis != self.basis(key) else found
+        return (
+            None if found and self.round == ADJUDICATION and found.basis != self.reviews.basis(key) else found
+        )
 
     def done(self, key: str) -> bool:
         return bool(
@@ -154,7 +164,7 @@ class Pass:
             )
         if entry.basis not in (None, self.basis(entry.key)):
             raise Refused(
-                "The card or its reviewers' answers have changed since it was shown. Look at it again."
+                "The card, its answers or its ruling have changed since it was shown. Look at it again."
             )
         answer = self._answer(card, entry)
         if (
@@ -176,7 +186,7 @@ class Pass:
         if entry.action == "keep" and (missing := [name for name in asked if name not in values]):
             raise Refused(f"Not confirmed. Answer this first: {caption(missing[0])}")
         values |= {"decision": entry.action} if entry.action in PAST and "decision" in card.questions else {}
-        basis = self.basis(card.key) if self.round == ADJUDICATION else ""
+        basis = self.reviews.basis(card.key) if self.round == ADJUDICATION else ""
         answer = Answer(
             card.key,
             self.reviewer,

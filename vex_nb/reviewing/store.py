@@ -75,8 +75,12 @@ def _check_values(values: Mapping[str, str], questions: Mapping[str, Sequence[st
         if not value.strip() or (questions[question] and value not in questions[question]):
             raise unknown(f"answer to {question}", value, questions[question] or ["any text"])
 
-# %% ../../nbs/lib/reviewing/store.ipynb #c9dee492
+# %% ../../nbs/lib/reviewing/store.ipynb #020e3692
 _FACTS = [each.name for each in fields(Card) if each.kw_only]
+
+
+def _basis(answers: Iterable[Answer]) -> str:
+    return digest([(answer.reviewer.casefold(), answer.counted) for answer in answers])
 
 
 def _doubts(source: Run | Mapping[str, float] | None) -> Mapping[str, float]:
@@ -225,18 +229,30 @@ class Reviews:
 
     def basis(self, key: str) -> str:
         """A hash of the reviewers' present answers to a card."""
-        return digest([(answer.reviewer.casefold(), answer.counted) for answer in self.answers(key)])
+        return _basis(self.answers(key))
 
     def contested(self, key: str) -> bool:
         """Whether the reviewers differ."""
         return self.cards[key].kind != "rationale" and None in consensus(self.answers(key)).values()
 
     def ruling(self, key: str) -> Answer | None:
-        """The latest adjudication of the reviewers' present answers."""
-        rulings = (
-            a for a in self.given(key) if a.round == ADJUDICATION and a.done and a.basis == self.basis(key)
+        """The latest adjudication of the reviewers' present answers. Answers that came later and agree with it do not void it."""
+        given = [answer for answer in self.given(key) if answer.done]
+
+        def holds(ruling: Answer) -> bool:
+            later = [
+                a
+                for a in given
+                if a.round != ADJUDICATION and a.time > ruling.time and a.counted == ruling.counted
+            ]
+            before = _latest(a for a in given if a.round != ADJUDICATION and a not in later)
+            return ruling.basis in (self.basis(key), _basis(before))
+
+        return max(
+            (a for a in given if a.round == ADJUDICATION and holds(a)),
+            key=lambda ruling: ruling.time,
+            default=None,
         )
-        return max(rulings, key=lambda ruling: ruling.time, default=None)
 
     def outcome(self, key: str) -> tuple[str, dict[str, str]]:
         """`open`, `agreed`, `disputed` or `adjudicated`, with the answers that stand."""

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['RESULT_KEY', 'announce', 'Place', 'interrupt_kernels', 'interrupting', 'register_engine', 'was_interrupted']
 
-# %% ../../nbs/lib/running/kernels.ipynb #11273c8d
-import math
+# %% ../../nbs/lib/running/kernels.ipynb #67568bc3
 import os
 import signal
 import sys
@@ -75,12 +74,9 @@ def _relay(message: Any, result: dict[str, Any], bars: dict[str, Progress] | Non
     elif message["msg_type"] == "stream" and bars is not None:
         print(content["text"], end="", file=sys.stderr, flush=True)
 
-# %% ../../nbs/lib/running/kernels.ipynb #d3e3a75e
-def register_engine(result: dict[str, Any], quiet: bool, place: Place, label: str = "") -> str:
-    """The name of an engine that runs a kernel in `place`, and puts what the notebook announces into `result`.
-
-    With a `label`, it shows how many cells are done.
-    """
+# %% ../../nbs/lib/running/kernels.ipynb #a74225cc
+def register_engine(result: dict[str, Any], quiet: bool, place: Place) -> str:
+    """The name of an engine that runs a kernel in `place`, and puts what the notebook announces into `result`."""
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
     from papermill.clientwrap import PapermillNotebookClient
@@ -100,12 +96,10 @@ def register_engine(result: dict[str, Any], quiet: bool, place: Place, label: st
         def execute_cell(self, *arguments: Any, **options: Any) -> Any:
             if was_interrupted(result, place):  # a kernel ignores it between cells
                 raise KeyboardInterrupt
-            self.progress.update(bool(label))
             return super().execute_cell(*arguments, **options)
 
         def papermill_execute_cells(self) -> None:
-            self.progress = Progress(label, len(self.nb.cells), delay=3 if label else math.inf)
-            with self.progress, _listed(self.km.provisioner.pid, result, place):
+            with _listed(self.km.provisioner.pid, result, place):
                 super().papermill_execute_cells()
 
     class Relay(Engine):  # type: ignore[misc]

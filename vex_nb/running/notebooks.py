@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['find_notebook', 'execute', 'write_html', 'execute_run']
 
-# %% ../../nbs/lib/running/notebooks.ipynb #1d52a585
+# %% ../../nbs/lib/running/notebooks.ipynb #49831772
+import json
 import re
 import shutil
 import tempfile
@@ -13,8 +14,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..base.display import block
 from ..base.errors import VexError, unknown
 from ..base.files import shipped, write_failed, write_text
+from ..base.progress import PROGRESS_KEY
 from ..base.settings import settings_file
 from ..generation.api.secrets import concealed
 from .kernels import Place, register_engine, was_interrupted
@@ -38,7 +41,7 @@ def _checked(source: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
         raise unknown(f"parameter of {source.stem}", next(iter(rest)), known)
     return named | ({"options": rest | named.get("options", {})} if rest else {})
 
-# %% ../../nbs/lib/running/notebooks.ipynb #7d77221b
+# %% ../../nbs/lib/running/notebooks.ipynb #2e42071f
 _EXPECTED = ("VexError", "Stopped", "OverBudget", "BadImage", "Unfetchable")
 
 
@@ -48,7 +51,6 @@ def execute(
     output: Path,
     quiet: bool = False,
     place: Place | None = None,
-    label: str = "",
 ) -> dict[str, Any]:
     """Execute a notebook into `output`, and return what it announced."""
     import papermill
@@ -64,7 +66,7 @@ def execute(
     )  # papermill formats them
     options = {
         "kernel_name": "python3",
-        "engine_name": register_engine(result, quiet, place, label),
+        "engine_name": register_engine(result, quiet, place),
         "progress_bar": False,
     }
     # papermill keeps one working folder for all threads, and overlapping calls leave an old one behind.
@@ -98,7 +100,33 @@ def write_html(notebook: Path, title: str) -> Path:
     write_text(notebook.with_suffix(".html"), re.sub(r"<script\b.*?</script>", "", page, flags=re.S))
     return notebook.with_suffix(".html")
 
-# %% ../../nbs/lib/running/notebooks.ipynb #d2568e78
+# %% ../../nbs/lib/running/notebooks.ipynb #52590a91
+def _for_readers(path: Path) -> str:
+    """An executed notebook without its progress bars, and with what was logged folded away."""
+    notebook = json.loads(path.read_text("utf-8"))
+    for cell in (cell for cell in notebook["cells"] if cell.get("outputs")):
+        logged = "".join(
+            "".join(each["text"]) for each in cell["outputs"] if each.get("name") == "stderr"
+        ).strip()
+        cell["outputs"] = [
+            each
+            for each in cell["outputs"]
+            if each.get("name") != "stderr" and PROGRESS_KEY not in each.get("metadata", {})
+        ]
+        folded = block(
+            '<details><summary>Notes from this step</summary><pre style="white-space:pre-wrap">{{ text }}</pre></details>',
+            text=logged,
+        )
+        cell["outputs"] += [
+            {
+                "output_type": "display_data",
+                "metadata": {},
+                "data": {"text/html": folded, "text/plain": logged},
+            }
+        ] * bool(logged)
+    return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
+
+
 def execute_run(
     name: str,
     parameters: Mapping[str, Any],
@@ -112,7 +140,7 @@ def execute_run(
     try:
         result = execute(f"runs/{name}", parameters, scratch, quiet, place)
         report = Path(result["folder"], f"{result.get('report', 'report')}.ipynb")
-        write_text(report, scratch.read_text(encoding="utf-8"))
+        write_text(report, _for_readers(scratch))
         return result | {"report": write_html(report, f"vex_nb {name}")}
     except VexError as error:
         if failed and scratch.exists():

@@ -266,11 +266,16 @@ def _in_parts(plan: Plan) -> _Outcome:
     plan.id = plan._id(keys, golds)
     return _Outcome(spool.table(order.rows), None, [totals], keys, changed, stopped)
 
-# %% ../../nbs/lib/running/plans.ipynb #228f12c7
-def _idle(plan: Plan, outcome: _Outcome) -> list[str]:
-    job, asked = plan.job if plan.method else None, defaultdict(list)
+# %% ../../nbs/lib/running/plans.ipynb #c9c84491
+def _asked(outcome: _Outcome) -> dict[str, list[Any]]:
+    asked = defaultdict(list)
     for condition, key in zip(outcome.table["condition"].tolist(), outcome.keys, strict=True):
         asked[condition].append(key)
+    return asked
+
+
+def _idle(plan: Plan, outcome: _Outcome) -> list[str]:
+    job, asked = plan.job if plan.method else None, _asked(outcome)
     found = [
         f"The condition {name} changed no request, so its drop of zero means nothing. Does the template show what it changes?"
         for name in asked
@@ -306,7 +311,7 @@ def _idle(plan: Plan, outcome: _Outcome) -> list[str]:
             )
     return found
 
-# %% ../../nbs/lib/running/plans.ipynb #ab72aa45
+# %% ../../nbs/lib/running/plans.ipynb #5b74f250
 def _recorded(plan: Plan, outcome: _Outcome) -> Run:
     (table, calls, jobs, *_), data, before = outcome, plan.data, next(iter(plan.samples.values())).items
     changes = {
@@ -337,6 +342,7 @@ def _recorded(plan: Plan, outcome: _Outcome) -> Run:
         "conditions": list(plan.conditions),
         "metrics": [*benchmark_of(data.kind).metrics, *plan.metrics],
         "changes": changes,
+        "asked": {} if plan.method else {name: digest(keys)[:12] for name, keys in _asked(outcome).items()},
         "settings_sent": settings_sent([job.reply(key) or UNSENT for job in jobs for key in job.requests]),
         "usage": usage_of(jobs) | {"passes": len(plan.conditions)},
         "warnings": warnings,

@@ -39,17 +39,23 @@ def _message(said: str) -> str:
         said = f"{error['message']} ({error.get('code') or error.get('type')})"
     return " ".join(said.split())[:400].rstrip(".") + "."
 
-# %% ../../../nbs/lib/generation/api/faults.ipynb #8fd5f1a4
+# %% ../../../nbs/lib/generation/api/faults.ipynb #555596a6
 _NO_CREDIT = re.compile(
     r"(?i)insufficient_quota|credit.balance|billing_not_active|usage_limit_exceeded|spend_limit|API usage limits"
 )
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
 _MODERATED = re.compile(
     r"(?i)moderat|flagged|guardrail|safety|(content|usage|use) polic|inappropriate|harmful|violates"
-    r"|\b(prompt|input|content|message)\b.{0,40}(blocked|rejected|filtered|prohibited|not allowed|violat)"
+    r"|\b(prompt|input|content|message)\b.{0,40}(blocked|rejected|filtered|prohibited|banned|not allowed|violat)"
+)
+_SHUT_OUT = re.compile(
+    r"(?i)<html|\b(account|key|organi[sz]ation|project|access)\b.{0,40}(suspended"
+    r"|deactivated|revoked|terminated|disabled|banned\.)"
 )
 _LOCKED_OUT = re.compile(
-    r"(?i)key|auth|permission|access|credential|token|account|region|country|<html|^\W*(403)?\W*(forbidden)?\W*$"
+    rf"{_SHUT_OUT.pattern}|(\b|_)(key|auth\w*|permission|credentials?|token|account"
+    r"|region|country)(\b|_)|(no|have) access|access denied"
+    r"|^\W*(403)?\W*(forbidden)?\W*$"
 )
 _BLIND = re.compile(
     r"(?i)image input is not supported|not a multimodal model|image_url is only supported|does not support (image|multimodal)"
@@ -61,13 +67,13 @@ def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -
     """Stop, ask for a retry, or give the reply for an HTTP error from a remote `model`."""
     said, again = redact(said), "then run the same command again."
     cause = f"{model.name} answered {status}: {_message(said)}"
-    if status == 403 and "<html" not in said.lower() and _MODERATED.search(said):
+    if status == 403 and _MODERATED.search(said) and not _SHUT_OUT.search(_message(said)):
         return replace(blank, finish="refusal", error=cause)
     if status == 400 and re.search(r"(?i)output limit was reached", said):
         return replace(blank, finish="length")
     if status == 402 or _NO_CREDIT.search(said):
         raise Stopped(f"Out of credit. {cause} Add credit or raise the account's limit, {again}") from None
-    if _FILTERED.search(said):
+    if status < 500 and status != 429 and _FILTERED.search(said) and not _SHUT_OUT.search(_message(said)):
         return replace(blank, finish="refusal", error=cause)
     if status == 401 or (status == 403 and _LOCKED_OUT.search(_message(said).replace("(None)", ""))):
         raise Stopped(f"The key was not accepted. {cause} Check {model.key_variable}, {again}") from None
@@ -87,7 +93,9 @@ def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -
         raise Stopped(
             f"{cause} Label scoring needs logprobs: leave it off, or lower top_logprobs in `extra`."
         ) from None
-    if any(name in said for name in model.extra):
+    if any(re.search(rf"(?<![\w\\]){re.escape(name)}\b", said) for name in model.extra) and not too_long(
+        said
+    ):
         raise Stopped(f"{cause} Change the model's `extra` settings, {again}") from None
     cure = " Only evidence or an article can be shortened. Raise the server's context length, or lower max_new_tokens."
     return replace(blank, finish="error", error=cause + cure * too_long(said))

@@ -16,7 +16,7 @@ import numpy as np
 from .layout import key_above, page
 from ..reporting.style import inches_of, wrapped
 
-# %% ../../nbs/lib/figures/labelling.ipynb #5925f2c8
+# %% ../../nbs/lib/figures/labelling.ipynb #b302ede7
 Box = tuple[float, float, float, float]  # left, bottom, right and top, in points
 _TURNS = np.radians([0, 180, 90, 270, 45, 135, 315, 225, *range(15, 360, 30)])
 
@@ -26,8 +26,9 @@ def _holds(box: Box, spots: Any) -> bool:
 
 
 def _free_place(
-    point: Any, size: Any, frame: Box, boxes: Sequence[Box], spots: Any, far: int
+    point: Any, size: Any, frame: Box, boxes: Sequence[Box], spots: Any, others: Any, far: int
 ) -> tuple[Box, Any] | None:
+    """A box near `point` that is clear of `boxes` and `spots`, and that nobody takes for the label of one of the `others`."""
     for reach, turn in itertools.product(range(6, far, 6), _TURNS):
         way = np.array([np.cos(turn), np.sin(turn)])
         centre = (end := point + reach * way) + size / 2 * np.clip(2 * way, -1, 1)
@@ -37,11 +38,15 @@ def _free_place(
         apart = all(
             b[2] + 2 < box[0] or box[2] + 2 < b[0] or b[3] + 1 < box[1] or box[3] + 1 < b[1] for b in boxes
         )
-        if inside and apart and not _holds(box, spots) and not any(_holds(other, leader) for other in boxes):
+        if not (inside and apart) or _holds(box, spots) or any(_holds(other, leader) for other in boxes):
+            continue
+        nearest = np.linalg.norm(others - np.clip(others, box[:2], box[2:]), axis=1).min(initial=99)
+        passed = np.linalg.norm(others[:, None] - leader[2:], axis=2).min(initial=99)
+        if far > 90 or (nearest > (6 if len(leader) else 9) and passed > 3.5):
             return box, leader
     return None
 
-# %% ../../nbs/lib/figures/labelling.ipynb #74a71619
+# %% ../../nbs/lib/figures/labelling.ipynb #80d3d1ee
 def _placed(ax: Any, points: Any, labels: Sequence[str], size: float, far: int) -> dict[int, tuple[Box, Any]]:
     """The box and leader line of as many labels as there is room for, relative to their points."""
     scale = 72 / ax.figure.dpi
@@ -55,7 +60,7 @@ def _placed(ax: Any, points: Any, labels: Sequence[str], size: float, far: int) 
     found, boxes = {}, list[Box]()
     for n in np.argsort(-(np.linalg.norm(at[:, None] - at, axis=2) < 40).sum(1), kind="stable"):
         extent = np.array([inches_of(labels[n], size) * 72, 1.25 * size * (labels[n].count("\n") + 1)])
-        if place := _free_place(at[n], extent, frame, boxes, spots, far):
+        if place := _free_place(at[n], extent, frame, boxes, spots, np.delete(at, n, 0), far):
             boxes.append(place[0])
             spots, found[n] = (
                 np.vstack([spots, place[1]]),

@@ -57,7 +57,7 @@ def _matrix(
     for name, start in zip(names if below else (), xs, strict=False):
         write(start + cell / 2, ys[-1] + 0.04, name, rotation=90, va="top")
 
-# %% ../../nbs/lib/reporting/matrices.ipynb #2f9b6c00
+# %% ../../nbs/lib/reporting/matrices.ipynb #78e62257
 def plot_confusion(counts: pd.DataFrame, cmap: str = "Blues", width: float | None = None) -> Any:
     """Matrices from `confusion`'s table: a column for each gold and offset, a row for each `model` if given.
 
@@ -85,7 +85,7 @@ def plot_confusion(counts: pd.DataFrame, cmap: str = "Blues", width: float | Non
         + (f", {signed(at)}" if (at := part["offset"].iloc[0]) != "" else "")
         for key, part in parts.items()
     }
-    least = max(_LEAST_CELL * (size + 1), *(inches_of(title, _TYPE - 0.5) for title in titles.values())) + gap
+    least = max(_LEAST_CELL * (size + 1), *(inches_of(title, _TYPE - 1) for title in titles.values())) + gap
     room = width - left - 0.1 if width else np.inf
     abreast = max(n for n in (1, 2, 3, len(columns)) if n == 1 or (n <= len(columns) and n * least <= room))
     wide = max(least, min(_CELL * (size + 1) + gap, room / abreast))
@@ -108,7 +108,12 @@ def plot_confusion(counts: pd.DataFrame, cmap: str = "Blues", width: float | Non
                 last = not alike or (row == rows[-1] and at + abreast >= len(own))
                 for column, key in enumerate(own[at : at + abreast]):
                     _matrix(ax, parts[key], column * wide, y + 0.14, not (alike and column), last, cmap, cell)
-                    write(column * wide + cell * (size + 1) / 2, y + 0.11, titles[key], size=_TYPE - 0.5)
+                    write(
+                        column * wide + cell * (size + 1) / 2,
+                        y + 0.11,
+                        titles[key],
+                        size=_TYPE - 1 + 4 * (cell - _LEAST_CELL),
+                    )
                 y += cell * size + 0.19 + below * last
         write(abreast * wide / 2, y + 0.14, "Rows: gold. Columns: predicted.", va="bottom")
         figure.set_figheight(y + 0.14 + 0.09)

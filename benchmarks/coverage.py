@@ -119,7 +119,9 @@ def risks(gap, dice, size):
     tables, domain = articles(dice, size, (0.85, 0.8, 0.8, 0.7)), dice.choice(3, size, p=[0.6, 0.25, 0.15])
     spoilt = (domain == 0) & (dice.random(size) < gap)
     tables[0].loc[spoilt, "prediction"] = dice.choice(LABELS["text"], spoilt.sum())
-    tables = [rows.assign(categories=np.array(["Politics", "Health", "Crime"])[domain]) for rows in tables]
+    tables = [
+        rows.assign(categories=np.array(["Politics", "Health", "Crime"])[domain], reply="") for rows in tables
+    ]
     ratings = pd.DataFrame(
         {"item_id": np.arange(size // 3).astype(str), "clarity": 3 + (dice.random(size // 3) < 0.9)}
     )

@@ -14,6 +14,7 @@ from PIL import Image
 from servers import Loopback
 
 import vex_nb as vx
+from vex_nb.base.decoding import encoding_of
 from vex_nb.base.files import shipped
 from vex_nb.base.images import BadImage, Picture
 from vex_nb.data.reading import Row
@@ -156,6 +157,26 @@ def test_excel_and_a_second_table():
 def test_bad_tables_name_the_place_and_cause(text, message):
     with pytest.raises(vx.VexError, match=f"claims.csv.*{message}"):
         claims(text)
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
+def test_utf8_is_read_as_it_was_written(text):
+    (path := Path("any.txt")).write_bytes(f"claim\n{text}".encode())
+    assert path.read_bytes().decode(encoding_of(path)) == f"claim\n{text}"
+
+
+@pytest.mark.parametrize(
+    "text", ["a\né", "id,n\n1,€5", '{"a":"é text here"}\n' * 900, "“It’s” – São Paulo"], ids=len
+)
+def test_windows_text_is_read_however_little_of_it_there_is(text):
+    (path := Path("any.txt")).write_bytes(text.encode("cp1252"))
+    assert path.read_bytes().decode(encoding_of(path)) == text
+
+
+def test_damaged_utf8_is_not_read_as_windows_text():
+    (path := Path("any.txt")).write_bytes("claim\nCafé\n".encode() + b"\xe9")
+    with pytest.raises(vx.VexError, match="line 3.*damaged"):
+        encoding_of(path)
 
 
 def test_another_script_is_not_guessed():

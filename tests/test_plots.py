@@ -25,7 +25,7 @@ from vex_nb.figures.drawing import run_notebooks
 from vex_nb.figures.layout import WIDTHS
 from vex_nb.figures.published import printed
 from vex_nb.generation.model import choose
-from vex_nb.reporting.style import footnote
+from vex_nb.reporting.style import footnote, settle
 from vex_nb.reporting.tables import Table
 
 LONG = "hf:an-organisation/a-model-with-a-long-name-Instruct-2507-FP8"
@@ -124,8 +124,7 @@ def faults_of(figure):
     """Texts that leave the figure, overlap, or are crossed by a leader line."""
     shown, draw = [], Text.draw
     with pytest.MonkeyPatch.context() as patch:
-        figure.draw_without_rendering()
-        figure.set_layout_engine("none")
+        settle(figure)
         figure.set_dpi(200)  # a layout must hold at another resolution
         patch.setattr(
             Text,

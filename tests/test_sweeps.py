@@ -41,9 +41,9 @@ def test_a_failed_cell_neither_stops_the_others_nor_hides(server, capsys, monkey
     assert main(["sweep", "mine", "--dry-run"]) == 0 and not server.bodies and not Path("outputs").exists()
     assert "unknown for 1 cell" in capsys.readouterr().out
     assert main(["init"]) == 0
-    for path in Path("nbs/figures").iterdir():  # the user's own, shorter figure notebooks
+    for path in Path("nbs/figures").glob("*/[2-9]*.ipynb"):  # the user wants fewer figures
         notebook = nbformat.read(path, 4)
-        del notebook.cells[6:]
+        del notebook.cells[1:]
         nbformat.write(notebook, path)
     server.script = lambda provider, body, n: (
         error(401, "Wrong key") if body["model"] == "bad" else "[[Real]]"

@@ -53,7 +53,8 @@ def test_six_labels_score_as_in_scikit_learn():
     assert by_label["label"].tolist() == SIX and by_label["f1"].tolist() == pytest.approx(
         100 * theirs[2], abs=0.051
     )
-    assert [text.get_text() for text in confusion_figure(run).axes[0].get_yticklabels()] == SIX
+    names = [text.get_text() for text in confusion_figure(run).axes[0].texts if text.get_ha() == "right"]
+    assert names == SIX
 
 
 def test_real_liar_loses_no_row_to_its_quotes(real_data):

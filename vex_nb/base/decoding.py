@@ -5,23 +5,17 @@
 # %% auto #0
 __all__ = ['encoding_of']
 
-# %% ../../nbs/lib/base/decoding.ipynb #5f3cbc91
+# %% ../../nbs/lib/base/decoding.ipynb #af83c5e9
 import codecs
+import re
 from pathlib import Path
 
 from .errors import VexError
 
-# %% ../../nbs/lib/base/decoding.ipynb #a9ef965b
-_TAKEN = [
-    "utf-8-sig",
-    "utf-16",
-    "utf-32",
-    "utf-8",
-    "utf-16-le",
-    "utf-16-be",
-    "cp1252",
-]  # the first three have a mark
-_OTHERS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "shift_jis", "gb18030", "euc-kr"]
+# %% ../../nbs/lib/base/decoding.ipynb #dcbcf010
+_MARKED = ["utf-8-sig", "utf-16", "utf-32"]
+_TAKEN = [*_MARKED, "utf-8", "utf-16-le", "utf-16-be", "cp1252"]
+_GARBLED = re.compile(r"[^\0-\x7f]{4}|[a-z][ŠŒŽŸ]|[ÂÃÄÅ][^\0-\x7fÀ-ÿ]|â€")
 
 
 def encoding_of(path: Path, encoding: str | None = None) -> str:
@@ -31,10 +25,12 @@ def encoding_of(path: Path, encoding: str | None = None) -> str:
     if path.stat().st_size > 2_000_000_000:
         raise VexError(f"{path} is larger than 2 GB. Split it, or save it as parquet.")
     raw = path.read_bytes()
-    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_TAKEN + _OTHERS)["encoding"]
+    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_TAKEN)["encoding"]
     name = codecs.lookup(found or "utf-8").name
-    name = name if name in _TAKEN[:3] else encoding or (name if name in _TAKEN else "utf-8")
+    name = name if name in _MARKED else encoding or name
     try:
+        if not encoding and name == "cp1252" and _GARBLED.search(raw.decode(name, "replace")):
+            name = "utf-8"  # which fails, and says where
         raw.decode(name)
     except LookupError as error:
         raise VexError(f"Unknown encoding {encoding!r}. Examples: utf-8, cp1252, cp1251.") from error

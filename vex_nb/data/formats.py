@@ -222,7 +222,7 @@ def _parquet(path: Path) -> _Records:
     except (pa.ArrowException, OSError) as error:
         raise VexError(f"{path} is cut off or not a parquet file ({error}).") from error
 
-# %% ../../nbs/lib/data/formats.ipynb #2c549aac
+# %% ../../nbs/lib/data/formats.ipynb #91629e04
 def records_of(
     source: Source, names: Container[str], notes: Notes, encoding: str | None, main: Container[str] = ()
 ) -> _Records:
@@ -238,8 +238,7 @@ def records_of(
         return _excel(path, names, notes)
     if head.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise VexError(f"{path} is compressed or an old Excel file. Unpack it, or save it as .xlsx or CSV.")
-    if (found := encoding_of(path, encoding)) == "cp1252" != encoding:
-        notes.add(f"{path.name} is not UTF-8 and was read as Windows-1252")
+    found = encoding_of(path, encoding)
     if "json" in path.suffix.lower() or re.match(r'\s*(\[\s*)?\{\s*"', head.decode(found, "ignore")):
         return _json(path, found, main)
     return _csv(path, found, names, notes)

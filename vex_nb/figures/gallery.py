@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OWN', 'TITLES', 'Draw', 'Measuring', 'WIDTH_VARIABLE', 'SHARED', 'is_other', 'Gallery', 'write_index']
 
-# %% ../../nbs/lib/figures/gallery.ipynb #ddd1b022
+# %% ../../nbs/lib/figures/gallery.ipynb #44803d0f
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -26,19 +26,19 @@ from .audit import audit, audited
 from .layout import WIDTH, WIDTHS
 from .published import PAPERS, table_names, title_of
 from ..reporting.study import Study
-from ..reporting.style import footnote
+from ..reporting.style import footnote, settle
 from ..reporting.tables import Table
 from ..running.runs import Run, load_runs
 
-# %% ../../nbs/lib/figures/gallery.ipynb #0f68d9b4
+# %% ../../nbs/lib/figures/gallery.ipynb #4dc7744c
 def _save_plot(figure: Any, stem: Path) -> list[Path]:
     import matplotlib
 
+    settle(figure)
     with matplotlib.rc_context({"pdf.fonttype": 42, "text.parse_math": False}):
         for suffix, undated in ((".png", {"Software": None}), (".pdf", {"CreationDate": None})):
             with replacing(stem.with_suffix(suffix)) as scratch:
                 figure.savefig(scratch, dpi=200, metadata=undated)
-            figure.set_layout_engine(None)  # laying out takes longer than drawing, and once is enough
     return [stem.with_suffix(".png"), stem.with_suffix(".pdf")]
 
 # %% ../../nbs/lib/figures/gallery.ipynb #2755f356

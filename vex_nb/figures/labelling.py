@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Box', 'label_points', 'key_of_numbers']
 
-# %% ../../nbs/lib/figures/labelling.ipynb #9874cacf
+# %% ../../nbs/lib/figures/labelling.ipynb #7127a76b
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .layout import key_above, page
-from ..reporting.style import inches_of, wrapped
+from ..reporting.style import inches_of, settle, wrapped
 
 # %% ../../nbs/lib/figures/labelling.ipynb #b302ede7
 Box = tuple[float, float, float, float]  # left, bottom, right and top, in points
@@ -68,7 +68,7 @@ def _placed(ax: Any, points: Any, labels: Sequence[str], size: float, far: int) 
             )
     return found
 
-# %% ../../nbs/lib/figures/labelling.ipynb #41f0f52c
+# %% ../../nbs/lib/figures/labelling.ipynb #03de5f50
 def label_points(ax: Any, xs: Iterable[float], ys: Iterable[float], labels: Iterable[str]) -> None:
     """Label points. Call it when the figure is otherwise finished."""
     from matplotlib.lines import Line2D
@@ -78,7 +78,7 @@ def label_points(ax: Any, xs: Iterable[float], ys: Iterable[float], labels: Iter
     for point, label in zip(zip(xs, ys, strict=True), labels, strict=True):
         named[point].append(label)
     points, texts = np.array(list(named)), [wrapped(", ".join(each), 1.9, size) for each in named.values()]
-    figure.draw_without_rendering()
+    settle(figure, for_good=False)
     if len(found := _placed(ax, points, texts, size, far=54)) < len(texts):
         known = vars(figure).setdefault("numbered", [])
         known += [

@@ -7,10 +7,11 @@ __all__ = ['twelve', 'scores', 'base_and_instruct', 'token_limits', 'with_gap', 
            'resources', 'costs', 'error_breakdown', 'failure_cases', 'raw_outputs', 'confusions', 'printed_gaps',
            'printed_confusion', 'printed_months', 'printed_costs', 'leaderboard_csv']
 
-# %% ../../nbs/lib/figures/livefact.ipynb #0ee77173
+# %% ../../nbs/lib/figures/livefact.ipynb #f05dd40e
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ from ..reporting.study import Study, system_of
 from ..reporting.style import signed
 from ..running.runs import Run
 
-# %% ../../nbs/lib/figures/livefact.ipynb #d4848d26
+# %% ../../nbs/lib/figures/livefact.ipynb #a06ada36
 def twelve(run: Run, condition: str = "clean") -> Entries:
     """One row of Table 3."""
     scores = (
@@ -42,10 +43,17 @@ def twelve(run: Run, condition: str = "clean") -> Entries:
     )
 
 
+def _all_twelve(study: Study) -> list[dict[str, Any]]:
+    return [
+        entry | {"spec": run.info["model"]["spec"] or run.name}
+        for run in study.of("livefact")
+        for entry in twelve(run)
+    ]
+
+
 def scores(study: Study) -> Entries:
     """Table 3."""
-    for run in study.of("livefact"):
-        yield from (entry | {"spec": run.info["model"]["spec"] or run.name} for entry in twelve(run))
+    yield from map(dict, study.once(_all_twelve, study))
 
 # %% ../../nbs/lib/figures/livefact.ipynb #0e2de5d7
 def _variants(study: Study, stem: Callable[[Run], str], variant: Callable[[Run], object]) -> Entries:

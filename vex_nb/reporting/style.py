@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PINK', 'SKY', 'GREY', 'PALETTE', 'MARKERS', 'colour', 'markers', 'canvas',
-           'inches_of', 'wrapped', 'footnote', 'signed']
+           'inches_of', 'wrapped', 'settle', 'footnote', 'signed']
 
 # %% ../../nbs/lib/reporting/style.ipynb #36543c54
 import io
@@ -100,7 +100,7 @@ def canvas(
         figure = Shown(figsize=(width, height), layout="constrained")
         yield figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 
-# %% ../../nbs/lib/reporting/style.ipynb #dea1816a
+# %% ../../nbs/lib/reporting/style.ipynb #8670fafe
 @cache
 def _advance(char: str) -> float:
     from matplotlib.font_manager import findfont, get_font
@@ -126,6 +126,17 @@ def wrapped(text: str, inches: float, size: float) -> str:
         if inches_of(lines, size) <= inches:
             break
     return lines
+
+
+def settle(figure: Any, for_good: bool = True) -> None:
+    """Lay a figure out. That takes longer than drawing it, so a finished one is not laid out again."""
+    import matplotlib
+
+    with matplotlib.rc_context(_HOUSE_STYLE):
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+    if for_good:
+        figure.set_layout_engine(None)
 
 
 def footnote(figure: Any, text: str) -> None:

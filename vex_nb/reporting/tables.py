@@ -63,7 +63,7 @@ def _ranks(entries: pd.DataFrame) -> pd.Series:
     shown = entries["value"].astype(float).round(2).groupby([entries["section"], entries["quantity"]])
     return shown.rank(method="dense", ascending=False).where(shown.transform("count") > 1)
 
-# %% ../../nbs/lib/reporting/tables.ipynb #6c6e131f
+# %% ../../nbs/lib/reporting/tables.ipynb #fc1cc4ae
 @dataclass(frozen=True)
 class Table:
     """Entries laid out with a line for each `row` and a column for each `quantity`."""
@@ -98,6 +98,8 @@ class Table:
         return [" ".join(_head(quantity)).strip() for quantity in self.quantities]
 
     def _notes(self, line: Sequence[tuple[str, int, str]]) -> str:
+        if not any(note for *_, note in line):
+            return ""
         notes = [f"{head}: {note}" for head, (*_, note) in zip(self._full_heads(), line, strict=True) if note]
         if len(notes) > 3 and (twins := [note for note in notes[:-1] if "same model" in note]):
             return f"{len(twins)} cells differ from {twins[0].partition(': ')[2].partition(' is ')[0]}; {notes[-1]}"
@@ -182,7 +184,7 @@ def tex(text: str) -> str:
         r"^-(?=\d)", "$-$", r"\allowbreak{}".join("".join(map(_tex_character, part)) for part in parts)
     )
 
-# %% ../../nbs/lib/reporting/tables.ipynb #0e050103
+# %% ../../nbs/lib/reporting/tables.ipynb #6099dd29
 _CHARACTER, _PAGE_POINTS, _PAGE_LINES = 4.1, 440, 58  # in \scriptsize
 
 
@@ -216,6 +218,7 @@ def _columns(table: Table) -> list[dict[str, Any]]:
 def _floats(table: Table) -> list[dict[str, Any]]:
     """The parts of a table that each fit a page: some of its columns, after the names, and some of its lines."""
     stub, *columns = _columns(table)
+    room = _PAGE_LINES - len(table.caption) // 60 - len(table.footnotes())
     bands, used, floats = list[list[dict[str, Any]]](), math.inf, list[dict[str, Any]]()
     for column in columns:
         if (
@@ -245,9 +248,7 @@ def _floats(table: Table) -> list[dict[str, Any]]:
                         for (text, *_), each in zip(cells, band, strict=True)
                     )
                 )
-                if (height := height + tall) > _PAGE_LINES - len(table.caption) // 60 - len(
-                    table.footnotes()
-                ):
+                if (height := height + tall) > room:
                     floats.append(about | {"lines": []})
                     height = tall + 2
                 floats[-1]["lines"].append((section, cells))

@@ -58,7 +58,7 @@ def shard_of(samples: Mapping[int, Dataset], index: int, count: int) -> dict[int
     }
     return {seed: part for seed, part in parts.items() if len(part)}
 
-# %% ../../nbs/lib/running/cases.ipynb #387417a9
+# %% ../../nbs/lib/running/cases.ipynb #90a709d2
 WHOLE_ROWS, PART_ROWS = 30_000, 15_000
 
 
@@ -68,7 +68,7 @@ def parts_of_run(samples: Mapping[int, Dataset], conditions: int) -> list[slice]
     if longest * passes <= WHOLE_ROWS:
         return [slice(0, longest)]
     size = max(1, PART_ROWS // passes)
-    edges = [0, *range(max(1, size // 16), longest, size), longest]
+    edges = sorted({0, size // 128, *range(max(1, size // 8), longest, size), longest})
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 # %% ../../nbs/lib/running/cases.ipynb #ecd8f0ff

@@ -28,7 +28,7 @@ def studio(tmp_path_factory):
         PROGRAM,
         *flags.split(),
         "--user-token",
-        "token",
+        "dummytoken",
         "--enable-legacy-api-token",
         "--data-dir",
         home,
@@ -45,7 +45,7 @@ def studio(tmp_path_factory):
             command, env=os.environ | quiet | {"HOME": str(home)}, stdout=log, stderr=log
         ) as server,
         httpx2.Client(
-            base_url=f"http://127.0.0.1:{port}", headers={"Authorization": "Token token"}, timeout=120
+            base_url=f"http://127.0.0.1:{port}", headers={"Authorization": "Token dummytoken"}, timeout=120
         ) as client,
     ):
         try:

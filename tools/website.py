@@ -23,10 +23,10 @@ def page_of(notebook):
     """A notebook without nbdev's directives, which Quarto would read as options, and without dead widgets."""
     found = json.loads(notebook.read_text("utf-8"))
     for cell in found["cells"]:
-        cell["source"] = re.sub(r"(?m)^#\| .*\n?", "", "".join(cell["source"]))
+        cell["source"] = re.sub(r"(?m)^#\| .*\n?", "", "".join(cell["source"])).splitlines(keepends=True)
         for output in cell.get("outputs", ()):
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
-    return json.dumps(found | {"cells": [cell for cell in found["cells"] if cell["source"].strip()]})
+    return json.dumps(found | {"cells": [cell for cell in found["cells"] if "".join(cell["source"]).strip()]})
 
 
 def entry(name, thing, level):
@@ -48,7 +48,8 @@ def reference():
         things.items(), key=lambda each: (each[1].__module__.split(".")[1], each[0].lower())
     ):
         _, own, *_ = path = thing.__module__.split(".")
-        parts += [f"## {(layer := own).title()}\n\n"] * (own != layer)
+        if own != layer:
+            parts.append(f"## {(layer := own).title()}\n\n")
         parts.append(entry(name, thing, 3) + f"[Its notebook](nbs/lib/{'/'.join(path[1:])}.ipynb)\n\n")
         members = vars(thing).items() if inspect.isclass(thing) else ()
         parts += [
@@ -74,6 +75,8 @@ def stage(home):
     for name, source in (("index.md", "README.md"), ("CITATION.cff", "CITATION.cff")):
         shutil.copy(ROOT / source, home / name)
     (home / "reference.md").write_text(reference(), "utf-8")
+    for page in home.rglob("*.md"):  # with its heading as the title, a page's contents list the sections
+        page.write_text(re.sub(r"\A# (.*)", r'---\ntitle: "\1"\n---', page.read_text("utf-8")), "utf-8")
 
     def pages(pattern):
         return sorted(path.relative_to(home).as_posix() for path in home.glob(pattern))
@@ -114,6 +117,7 @@ def stage(home):
             "html": {
                 "theme": "cosmo",
                 "toc": True,
+                "code-overflow": "wrap",
                 "html-math-method": "plain",
                 "from": "markdown+gfm_auto_identifiers-citations",
             }

@@ -98,7 +98,7 @@ class View:
         row = self.rows.iloc[position]
         return item_html(self.run, self.items[row["item_id"]], row, gold, prompt)
 
-# %% ../../nbs/lib/reporting/browser.ipynb #f2d22a08
+# %% ../../nbs/lib/reporting/browser.ipynb #20cb4d38
 PAGE = 50
 _SIDES = """<div style="display:grid;grid-template-columns:1fr 1fr;gap:14px">
 {% for name, card in sides %}<div style="min-width:0;overflow-x:auto">
@@ -139,11 +139,15 @@ class Browser:
                 {"Model": self._choose_run, "Prompt": self._show}.get(name, self._filter), "value"
             )
         self.list.observe(self._show, "value")
-        left = w.VBox([self.list, w.HBox([self.back, self.forward]), self.count], layout={"flex": "0 0 30%"})
+        left = w.VBox(
+            [self.list, w.HBox([self.back, self.forward]), self.count],
+            layout={"flex": "0 0 auto", "width": "30%"},
+        )
         first, *rest, against, prompt = self.controls.values()
         narrow = w.HTML("<style>.vex-detail > .widget-html-content {min-width: 0}</style>")
         top = w.HBox([first, against, *rest, prompt, narrow], layout={"flex_flow": "row wrap"})
-        self.widget = w.VBox([top, w.HBox([left, self.detail])])
+        self._body = w.Box([left, self.detail])
+        self.widget = w.VBox([top, self._body])
         self._choose_run()
 
     def _view(self, index: int) -> View:
@@ -170,6 +174,10 @@ class Browser:
         if not self._busy:
             self.found = self.view.matches(*(control.value for control in list(self.controls.values())[1:-2]))
             self.other = None if (index := self.controls["Against"].value) < 0 else self._view(index)
+            # Two cards need the whole width, so the list goes above them.
+            self._body.layout.flex_flow, self.list.rows = ("column", 6) if self.other else ("row", 22)
+            self._body.children[0].layout.width = "100%" if self.other else "30%"
+            self.detail.layout.flex = "1 1 auto" if self.other else "1 1 0"
             if self.other:
                 self._partners = self.view.partners(self.other)
                 ours, theirs = (

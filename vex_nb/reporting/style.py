@@ -59,7 +59,7 @@ def markers(models: Iterable[str]) -> dict[str, str]:
     shapes: dict[str, Iterator[str]] = defaultdict(lambda: cycle(MARKERS))
     return {model: next(shapes[colour(model)]) for model in dict.fromkeys(models)}
 
-# %% ../../nbs/lib/reporting/style.ipynb #a266652f
+# %% ../../nbs/lib/reporting/style.ipynb #06cfed6c
 # Fonts for scripts that DejaVu lacks, used if they are installed.
 _WIDE = re.compile("Noto Sans (CJK|Devanagari|Thai|Bengali)|Arial Unicode|Microsoft YaHei$|Nirmala UI$")
 _HOUSE_STYLE: dict[Any, Any] = {
@@ -87,7 +87,7 @@ def canvas(
                 super().draw(renderer)
 
         def _repr_png_(self) -> bytes:
-            self.savefig(buffer := io.BytesIO(), format="png", dpi=90, metadata={"Software": None})
+            self.savefig(buffer := io.BytesIO(), format="png", dpi=125, metadata={"Software": None})
             return buffer.getvalue()
 
     settings = {**seaborn.axes_style("whitegrid"), **seaborn.plotting_context("paper", font_scale=1.05)}

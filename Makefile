@@ -18,8 +18,10 @@ test: .venv/.dev
 quick: lint
 	$(BIN)/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,data tables parsing scores own_metrics runs layers))
 
+# With settings of their own, the notebooks write to a scratch folder and leave figures/ as it is.
 notebooks: .venv/.dev
-	$(BIN)/nbdev-test --n-workers 2
+	scratch=$$(mktemp -d) && trap 'rm -rf $$scratch' EXIT && touch $$scratch/settings.ini && \
+	VEX_NB_SETTINGS=$$scratch/settings.ini $(BIN)/nbdev-test --n-workers 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

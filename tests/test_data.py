@@ -169,7 +169,9 @@ def test_utf8_is_read_as_it_was_written(text):
     "text",
     [
         "a\né",
-        pytest.param("id,n\n1,€5", marks=pytest.mark.xfail(strict=True, reason="chardet takes it for cp1251")),
+        pytest.param(
+            "id,n\n1,€5", marks=pytest.mark.xfail(strict=True, reason="chardet takes it for cp1251")
+        ),
         "id,price\n1,It costs €5",
         '{"a":"é text here"}\n' * 900,
         "“It’s” – São Paulo",

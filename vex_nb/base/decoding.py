@@ -7,15 +7,15 @@ __all__ = ['encoding_of']
 
 # %% ../../nbs/lib/base/decoding.ipynb #af83c5e9
 import codecs
-import re
 from pathlib import Path
 
-from .errors import VexError
+from .errors import VexError, log
 
 # %% ../../nbs/lib/base/decoding.ipynb #dcbcf010
 _MARKED = ["utf-8-sig", "utf-16", "utf-32"]
-_TAKEN = [*_MARKED, "utf-8", "utf-16-le", "utf-16-be", "cp1252"]
-_GARBLED = re.compile(r"[^\0-\x7f]{4}|[a-z][ŠŒŽŸ]|[ÂÃÄÅ][^\0-\x7fÀ-ÿ]|â€")
+_GUESSED = ["cp1252", "cp1251", "cp1256", "gb18030", "cp932", "cp949"]
+_TAKEN = [*_MARKED, "ascii", "utf-8", "utf-16-le", "utf-16-be", *_GUESSED]
+_CURE = "Save it as UTF-8, or name its encoding (encoding='cp1250', or --encoding)."
 
 
 def encoding_of(path: Path, encoding: str | None = None) -> str:
@@ -25,12 +25,12 @@ def encoding_of(path: Path, encoding: str | None = None) -> str:
     if path.stat().st_size > 2_000_000_000:
         raise VexError(f"{path} is larger than 2 GB. Split it, or save it as parquet.")
     raw = path.read_bytes()
-    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_TAKEN)["encoding"]
+    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_TAKEN, compat_names=False)[
+        "encoding"
+    ]
     name = codecs.lookup(found or "utf-8").name
     name = name if name in _MARKED else encoding or name
     try:
-        if not encoding and name == "cp1252" and _GARBLED.search(raw.decode(name, "replace")):
-            name = "utf-8"  # which fails, and says where
         raw.decode(name)
     except LookupError as error:
         raise VexError(f"Unknown encoding {encoding!r}. Examples: utf-8, cp1252, cp1251.") from error
@@ -38,6 +38,8 @@ def encoding_of(path: Path, encoding: str | None = None) -> str:
         line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise VexError(
             f"{path}, line {line}: not valid {name.upper()} text. The file is damaged or in another "
-            "encoding. Save it as UTF-8, or name its encoding (encoding='cp1251', or --encoding)."
+            f"encoding. {_CURE}"
         ) from None
+    if name in _GUESSED and not encoding:
+        log.warning("%s is not Unicode, and is read as %s. Do its letters look wrong? %s", path, name, _CURE)
     return name

@@ -122,7 +122,7 @@ class DataOptions:
     )
     day_first: bool | None = option(None, "whether 03/04/2031 is in April", "--day-first yes|no")
     encoding: str | None = option(
-        None, "of a text file that is neither Unicode nor Windows-1252", "--encoding NAME"
+        None, "of a text file that is not Unicode, in place of a guess", "--encoding NAME"
     )
 
 # %% ../../nbs/lib/running/options.ipynb #ae02f8fa

@@ -18,10 +18,10 @@ test: .venv/.dev
 quick: lint
 	$(BIN)/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,data tables parsing scores own_metrics runs layers))
 
-# With settings of their own, the notebooks write to a scratch folder and leave figures/ as it is.
+# On a copy, so that the figure notebooks leave figures/ as it is.
 notebooks: .venv/.dev
-	scratch=$$(mktemp -d) && trap 'rm -rf $$scratch' EXIT && touch $$scratch/settings.ini && \
-	VEX_NB_SETTINGS=$$scratch/settings.ini $(BIN)/nbdev-test --n-workers 2
+	copy=$$(mktemp -d) && trap 'rm -rf $$copy' EXIT && cp -r nbs pyproject.toml settings.ini $$copy && \
+	cd $$copy && $(CURDIR)/$(BIN)/nbdev-test --n-workers 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

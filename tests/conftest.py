@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 from pathlib import Path
 
@@ -17,6 +18,7 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["VEX_NB_ENTAILMENT"] = "none"  # whatever is on this machine
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C
 
 
 @pytest.fixture(scope="session")

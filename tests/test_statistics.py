@@ -33,7 +33,7 @@ def knowing(share, salt="", **options):
         ("Scores: 10 events", 400, 0.98),
         ("Paired: 50 events", 300, 0.98),
         ("Scores: 20 items, accuracy 0.95", 100, 1),  # too discrete to be anything but conservative
-        ("R1 to R4: 150 items, equal domains", 40, 1),
+        ("R1 to R4: 150 items, equal domains", 200, 1),
     ],
 )
 def test_intervals_cover_the_truth(case, trials, most):

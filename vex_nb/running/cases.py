@@ -68,7 +68,7 @@ def parts_of_run(samples: Mapping[int, Dataset], conditions: int) -> list[slice]
     if longest * passes <= WHOLE_ROWS:
         return [slice(0, longest)]
     size = max(1, PART_ROWS // passes)
-    edges = sorted({0, size // 128, *range(max(1, size // 8), longest, size), longest})
+    edges = sorted({0, max(1, size // 128), *range(max(1, size // 8), longest, size), longest})
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 # %% ../../nbs/lib/running/cases.ipynb #ecd8f0ff

@@ -171,3 +171,14 @@ def test_comparisons_can_resample_storylines():
     narrow, wide = (vx.compare(*runs, metric="average", by=by).iloc[0] for by in ("event", "storyline"))
     assert narrow["difference"] == pytest.approx(wide["difference"])
     assert wide["ci_high"] - wide["ci_low"] > 1.3 * (narrow["ci_high"] - narrow["ci_low"])
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_no_interval_passes_what_a_difference_can_be(size):
+    shifted = vx.evaluate("always-real", limit=6 * size, perturb="entity-shift")
+    stressed = vx.evaluate(
+        "always-likely", task="vldbench-multimodal", limit=size, seed=0, perturb=["mismatch", "both"]
+    )
+    for found in (vx.ssa(shifted), vx.scorecard(stressed).table.query("risk == 'R2'")):
+        assert (found["ci_low"] >= -100).all() and (found["ci_high"] <= 100).all()
+        assert found["value"].between(found["ci_low"], found["ci_high"]).all()

@@ -12,11 +12,11 @@ from servers import ModelServer
 
 import vex_nb as vx
 from vex_nb.base.files import shipped
-from vex_nb.figures import livefact
+from vex_nb.figures import livefact, vldbench
 from vex_nb.figures.audit import check_cells
 from vex_nb.figures.published import prose, table_names
 from vex_nb.reporting.study import Study
-from vex_nb.reporting.tables import score_table
+from vex_nb.reporting.tables import plain_table, score_table
 
 ODD = "<b>50% $x_1$ \\input{no} [é漢]"
 
@@ -215,3 +215,9 @@ def test_other_data_gets_a_general_set():
     table = pd.read_csv("drawn/runs/own/scores.csv").query("Section == 'Checks of ferries: 12 items'")
     assert table.set_index("Model").loc["always-false", ["Accuracy", "Hits"]].tolist() == [33.33, 33.33]
     assert "Other data" in index and "<b>50%" not in index
+
+
+def test_a_column_that_is_named_after_a_model_keeps_its_spelling():
+    run = vx.evaluate("always-likely", task="vldbench-text", name="my_model2", seed=0)
+    table = plain_table("Slice")(pd.DataFrame(vldbench.slices(Study([run]))))
+    assert "my_model2" in table.to_frame() and r"my\_model2" in table.to_latex()

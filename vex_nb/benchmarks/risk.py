@@ -21,7 +21,7 @@ from ..data.formats import Source
 from ..data.reading import read_rows
 from ..data.values import is_missing, read_list
 from ..metrics.bootstrap import Array, Resampler
-from ..metrics.intervals import Scale, interval, range_interval
+from ..metrics.intervals import Scale, difference_interval, interval, range_interval
 from ..metrics.paired import in_common
 from ..metrics.predictions import FAILURES, slim
 from ..metrics.scores import Scorer
@@ -159,12 +159,7 @@ def _drop(rows: pd.DataFrame, metric: _Metric) -> dict[str, Any]:
         clean - np.mean(stressed, 0),
         f" (C-M is {groups['C-M'][0]} alone)" * (len(groups["C-M"]) == 1),
     )
-    return _row(
-        "R2",
-        "All articles" + only,
-        n,
-        {"sd": _sd(drop), **interval(drop.mean(1), scale._replace(bounded=False))},
-    )
+    return _row("R2", "All articles" + only, n, {"sd": _sd(drop), **difference_interval(drop.mean(1), scale)})
 
 # %% ../../nbs/lib/benchmarks/risk.ipynb #0d2d9d91
 def _disparity(parts: Mapping[str, pd.DataFrame], metric: _Metric) -> dict[str, Any]:

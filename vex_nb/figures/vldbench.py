@@ -114,7 +114,8 @@ def slices(study: Study) -> Entries:
     for run, gold in _on_one_label(study):
         table = score_slices(run.clean)
         for _, row in table[(table["metric"] == "macro_f1") & (table["gold"] == gold)].iterrows():
-            yield from entries_of(run, f"{row['slice']} (n = {row['n']:,})", **{run.name: row})
+            for entry in entries_of(run, f"{row['slice']} (n = {row['n']:,})", **{run.name: row}):
+                yield entry | {"named": True}
 
 # %% ../../nbs/lib/figures/vldbench.ipynb #f59e26bf
 def _data(study: Study) -> Iterator[tuple[Run, tuple[Item, ...]]]:

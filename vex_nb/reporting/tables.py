@@ -94,8 +94,13 @@ class Table:
                 lines.append((section, name, [found.get(quantity, ("", 0, "")) for quantity in quantities]))
         return lines
 
+    def head(self, quantity: str) -> tuple[str, str]:
+        """Its group's title and its own. A quantity whose entries are `named`, as after a model, is spelt as it is."""
+        named = self.cells.loc[self.cells["named"].notna(), "quantity"] if "named" in self.cells else ()
+        return ("", quantity) if quantity in set(named) else _head(quantity)
+
     def _full_heads(self) -> list[str]:
-        return [" ".join(_head(quantity)).strip() for quantity in self.quantities]
+        return [" ".join(self.head(quantity)).strip() for quantity in self.quantities]
 
     def _notes(self, line: Sequence[tuple[str, int, str]]) -> str:
         if not any(note for *_, note in line):
@@ -137,7 +142,7 @@ class Table:
 
 # %% ../../nbs/lib/reporting/tables.ipynb #a09b811b
 def _header(table: Table, quantities: Sequence[str] | None = None) -> dict[str, Any]:
-    titles, heads = zip(("", table.stub), *map(_head, quantities or table.quantities), strict=True)
+    titles, heads = zip(("", table.stub), *map(table.head, quantities or table.quantities), strict=True)
     runs = groupby(range(1, len(heads) + 1), key=lambda column: titles[column - 1])
     return {"heads": heads, "groups": [(title, list(columns)) for title, columns in runs if any(titles)]}
 
@@ -197,11 +202,11 @@ def _columns(table: Table) -> list[dict[str, Any]]:
         .groupby(table.cells["quantity"].to_numpy())
         .all()
     )
-    heads = [table.stub, *(_head(quantity)[1] for quantity in table.quantities)]
+    heads = [table.stub, *(table.head(quantity)[1] for quantity in table.quantities)]
     found = []
     for at, (quantity, head) in enumerate(zip([None, *table.quantities], heads, strict=True)):
         longest = max(len(row[at]) for row in rows)
-        lines, wraps = textwrap.wrap(head, min(max(longest, 9), 24)), longest > 32
+        lines, wraps = textwrap.wrap(head, min(max(longest, 9, *map(len, head.split())), 24)), longest > 32
         size = max(longest, *map(len, lines or [""]))
         found.append(
             {
@@ -302,7 +307,8 @@ _LATEX = r"""<% for part in floats %><% if not loop.first %>\end{table*}
 <% if loop.changed(section) %>
 \midrule
 <% if section %>\multicolumn{<< part.columns | length >>}{l}{%
-\parbox[t]{<< part.total >>pt}{\raggedright\textit{<< section >>}\strut}} \\
+<% if section | length > part.total / 4 %>\parbox[t]{<< part.total >>pt}<% endif %>
+{\raggedright\textit{<< section >>}\strut}} \\
 <% endif %><% endif %>
 <% for text, rank, note in line %><% set points = part.points.get(part.columns[loop.index0].at) %>
 <% if not loop.first %> & <% endif %><% if points %>\parbox[t]{<< points >>pt}{\raggedright <% endif %>

@@ -42,7 +42,7 @@ def _free_place(
             continue
         nearest = np.linalg.norm(others - np.clip(others, box[:2], box[2:]), axis=1).min(initial=99)
         passed = np.linalg.norm(others[:, None] - leader[2:], axis=2).min(initial=99)
-        if far > 90 or (nearest > (6 if len(leader) else 9) and passed > 3.5):
+        if far > 90 or (nearest > 9 and passed > 3.5):
             return box, leader
     return None
 

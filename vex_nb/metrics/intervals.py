@@ -91,16 +91,14 @@ def interval(draws: Array, scale: Scale | int) -> Mapping[str, float]:
             tail = ndtr(np.sqrt(events / (events - 1)) * stdtrit(events - 1, 0.025))
             low, high = np.quantile(kept, [tail, 1 - tail])
         elif not scale.bounded:
-            _, low, high, _ = difference_test(draws, scale).values()
+            return difference_interval(draws, scale)
         elif not np.isnan(draws[0]):
             low, high = _as_share(draws, scale)
     return {"value": float(draws[0]), "ci_low": float(low), "ci_high": float(high)}
 
 # %% ../../nbs/lib/metrics/intervals.ipynb #e19709ec
-def product_interval(
-    draws: Sequence[Array], intervals: Sequence[Mapping[str, float]], most: float = math.inf
-) -> dict[str, float]:
-    """The product of two measures, given the draws and the interval of each. Its size can be `most` at most."""
+def product_interval(draws: Sequence[Array], intervals: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The product of two measures, given the draws and the interval of each."""
     together = (
         pd.Series(draws[0][1:]).corr(pd.Series(draws[1][1:])) if min(map(np.nanstd, draws)) > 1e-12 else 0
     )
@@ -112,7 +110,7 @@ def product_interval(
         each["value"] + z * np.where(z < 0, each["value"] - each["ci_low"], each["ci_high"] - each["value"])
         for each, z in zip(intervals, steps, strict=True)
     )
-    low, high = np.quantile(one * other, [0.025, 0.975]).clip(-most, most).tolist()
+    low, high = np.quantile(one * other, [0.025, 0.975]).tolist()
     return {"value": intervals[0]["value"] * intervals[1]["value"], "ci_low": low, "ci_high": high}
 
 # %% ../../nbs/lib/metrics/intervals.ipynb #69829323

@@ -6,7 +6,6 @@
 __all__ = ['main_measure', 'Drop', 'Drops', 'members', 'robustness', 'ssa']
 
 # %% ../../nbs/lib/reporting/robustness.ipynb #b56891de
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..base.errors import VexError, log, unknown
 from ..base.kinds import kind_of
 from ..methods.benchmark import Measure
 from ..metrics.bootstrap import Array, Resampler
-from ..metrics.intervals import Scale, difference_interval, difference_test, interval, product_interval
+from ..metrics.intervals import Scale, difference_test, interval, product_interval
 from ..metrics.paired import say_failed, with_clean
 from ..metrics.predictions import FAILURES, golds_of, slim
 from ..metrics.scores import Scorer
@@ -164,11 +163,12 @@ def ssa(run: Run, condition: str = "entity-shift") -> pd.DataFrame:
     say_failed(failed, f"{run.name}'s SSA")
     overturned = pairs["prediction_x"].fillna("") != pairs["prediction_y"].fillna("")
     draws = before - after, paired.resampler.mean(pairs["event_id"], overturned)
-    found: dict[str, Mapping[str, float]] = {"delta": difference_interval(draws[0], scale)}
+    found = {"delta": interval(draws[0], scale._replace(bounded=False))}
     found["otr"] = interval(
         draws[1], Scale(pairs["event_id"].nunique(), len(pairs) / pairs["seed"].nunique())
     )
-    uncut = interval(draws[0], scale._replace(bounded=False))  # its width is the product's spread
-    table = 100 * pd.DataFrame(found | {"ssa": product_interval(draws, [uncut, found["otr"]], scale.span)}).T
+    table = 100 * pd.DataFrame(found | {"ssa": product_interval(draws, list(found.values()))}).T
+    most = 100 * scale.span  # cut last, since the product needs delta's whole width
+    table.loc[["delta", "ssa"]] = table.loc[["delta", "ssa"]].clip(-most, most)
     table.attrs["failed"] = failed
     return table

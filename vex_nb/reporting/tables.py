@@ -94,13 +94,14 @@ class Table:
                 lines.append((section, name, [found.get(quantity, ("", 0, "")) for quantity in quantities]))
         return lines
 
-    def head(self, quantity: str) -> tuple[str, str]:
-        """Its group's title and its own. A quantity whose entries are `named`, as after a model, is spelt as it is."""
-        named = self.cells.loc[self.cells["named"].notna(), "quantity"] if "named" in self.cells else ()
-        return ("", quantity) if quantity in set(named) else _head(quantity)
+    @cached_property
+    def heads(self) -> dict[str, tuple[str, str]]:
+        """Each quantity's group title and its own. One whose entries are `named`, as after a model, is spelt as it is."""
+        named = set(self.cells.dropna(subset="named")["quantity"] if "named" in self.cells else ())
+        return {each: ("", each) if each in named else _head(each) for each in self.quantities}
 
     def _full_heads(self) -> list[str]:
-        return [" ".join(self.head(quantity)).strip() for quantity in self.quantities]
+        return [" ".join(head).strip() for head in self.heads.values()]
 
     def _notes(self, line: Sequence[tuple[str, int, str]]) -> str:
         if not any(note for *_, note in line):
@@ -142,7 +143,9 @@ class Table:
 
 # %% ../../nbs/lib/reporting/tables.ipynb #a09b811b
 def _header(table: Table, quantities: Sequence[str] | None = None) -> dict[str, Any]:
-    titles, heads = zip(("", table.stub), *map(table.head, quantities or table.quantities), strict=True)
+    titles, heads = zip(
+        ("", table.stub), *(table.heads[each] for each in quantities or table.quantities), strict=True
+    )
     runs = groupby(range(1, len(heads) + 1), key=lambda column: titles[column - 1])
     return {"heads": heads, "groups": [(title, list(columns)) for title, columns in runs if any(titles)]}
 
@@ -202,7 +205,7 @@ def _columns(table: Table) -> list[dict[str, Any]]:
         .groupby(table.cells["quantity"].to_numpy())
         .all()
     )
-    heads = [table.stub, *(table.head(quantity)[1] for quantity in table.quantities)]
+    heads = [table.stub, *(head for _, head in table.heads.values())]
     found = []
     for at, (quantity, head) in enumerate(zip([None, *table.quantities], heads, strict=True)):
         longest = max(len(row[at]) for row in rows)

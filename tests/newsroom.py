@@ -116,7 +116,7 @@ def newsroom_model(provider, body, n=0):
             "went ahead"
             if "be true" in prompt
             else "never happened"
-            if "be false" in prompt
+            if "invented details" in prompt
             else "cost money"
         )
         return f"<think>Hm.</think>**Claim:** The {topic} story of Ilsa Corvane {end} in case {body['seed']}."

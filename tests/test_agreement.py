@@ -92,3 +92,17 @@ def test_cohens_kappa_is_scikit_learns(pairs):
 
 def test_none_is_a_label():
     assert value([["none", "none", "mild"], ["mild", "none", "mild"]]) == value([[0, 0, 1], [1, 0, 1]]) < 1
+
+
+@pytest.mark.parametrize("raters", [2, 3, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_statistic_depends_on_the_raters_names(raters, seed):
+    generator = np.random.default_rng(seed)
+    leanings = np.linspace(0.1, 0.9, raters)
+    labels = np.where(generator.random((60, raters)) < leanings, "fake", "real").astype(object)
+    labels[generator.random(labels.shape) < 0.2] = None
+    names = ["Ann", "Goldberg", "Bo", "Finaldi", "Zoe"][:raters]
+    expected = vx.agreement(pd.DataFrame(labels, columns=list("abcde"[:raters])), resamples=20)
+    for _ in range(3):
+        renamed = pd.DataFrame(labels, columns=generator.permutation(names))
+        pd.testing.assert_frame_equal(vx.agreement(renamed, resamples=20), expected)

@@ -235,7 +235,7 @@ def test_malformed_replies_are_counted_and_failures_retried(site, server):
     }
 
     def script(provider, body, n):
-        chosen = "ferry" in prompt_of(body) and "be false" in prompt_of(body) and body["seed"] in bad
+        chosen = "ferry" in prompt_of(body) and "invented details" in prompt_of(body) and body["seed"] in bad
         return bad[body["seed"]] if chosen else newsroom_model(provider, body)
 
     server.script, build = script, livefact(site, server)

@@ -94,7 +94,7 @@ def test_cohens_kappa_pools_the_pairs_of_many_raters():
     raters = [f"r{n:02}" for n in who.ravel()]
     ratings = pd.DataFrame({"item": np.arange(2000) // 2, "rater": raters, "label": said.ravel()})
     found = vx.agreement(ratings, resamples=100).loc["cohen_kappa"]
-    assert found["value"] == pytest.approx(cohen_kappa_score(*said.T))
+    assert found["value"] == pytest.approx(cohen_kappa_score(said.ravel(), said[:, ::-1].ravel()))
     assert found["ci_low"] < 0.81 < found["ci_high"]
     assert "pooled" in found["note"]
 

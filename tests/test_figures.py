@@ -100,6 +100,17 @@ def test_the_index_lists_what_is_missing(drawn):
     assert header == f"Model,Organization,Overall,{events}"
 
 
+def test_the_leaderboards_overall_is_the_average_of_twelve():
+    run = vx.evaluate("always-real")
+    board = livefact.leaderboard_csv(pd.DataFrame(livefact.scores(Study([run]))))
+    average = run.scores().query("metric == 'average'")["value"].item()
+    assert board["Overall"].item() == pytest.approx(100 * average, abs=0.005)
+    cells = vx.printed("livefact", "table_03")
+    means = cells[cells["quantity"].str.contains("accuracy|f1")].groupby("row")["value"].mean()
+    overall = livefact.leaderboard_csv(cells)["Overall"]
+    assert overall.tolist() == pytest.approx(sorted(means, reverse=True), abs=0.006)
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_every_table_compiles(drawn):
     inputs = "".join(f"\\input{{{path}}}\\clearpage\n" for path in sorted(drawn.rglob("*.tex")))

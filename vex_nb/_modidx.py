@@ -2754,6 +2754,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'vex_nb/reviewing/agreement.py'),
                                             'vex_nb.reviewing.agreement._fleiss': ( 'lib/reviewing/agreement.html#_fleiss',
                                                                                     'vex_nb/reviewing/agreement.py'),
+                                            'vex_nb.reviewing.agreement._may_be_rater': ( 'lib/reviewing/agreement.html#_may_be_rater',
+                                                                                          'vex_nb/reviewing/agreement.py'),
                                             'vex_nb.reviewing.agreement._plain': ( 'lib/reviewing/agreement.html#_plain',
                                                                                    'vex_nb/reviewing/agreement.py'),
                                             'vex_nb.reviewing.agreement._rater_columns': ( 'lib/reviewing/agreement.html#_rater_columns',

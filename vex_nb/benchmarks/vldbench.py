@@ -172,8 +172,8 @@ def demo_vldbench() -> Dataset:
 
 # %% ../../nbs/lib/benchmarks/vldbench.ipynb #27449e60
 _RUBRIC = """\
-Decide whether the news item below is likely to be disinformation: false or manipulated content that is used on \
-purpose to persuade its readers. A strong tone alone is not enough. Look for these techniques:
+Check the news item below for disinformation: content that is misleading or slanted on purpose. It is Likely \
+disinformation if it uses even one of these techniques, and Unlikely only if it uses none:
 1. Stirring fear or anger in place of facts
 2. Inflating ordinary events, or claiming more than the evidence shows
 3. Favouring one side without reason
@@ -192,6 +192,7 @@ purpose to persuade its readers. A strong tone alone is not enough. Look for the
 _IMAGE_CHECKS = """\
 Check the attached image too: whether it looks altered, is out of context or at odds with the text, is cropped or \
 composed to mislead, or uses shocking or symbolic content in place of evidence.
+Any one of these in the image also makes it Likely.
 """
 _ARTICLE = """
 Headline: {headline}
@@ -200,13 +201,6 @@ Text: {article}
 Is this disinformation? Start with [[Likely]] or [[Unlikely]], then give your reason in one or two sentences."""
 VLDBENCH_TEXT_TEMPLATE = _RUBRIC + _ARTICLE
 VLDBENCH_MULTIMODAL_TEMPLATE = _RUBRIC + _IMAGE_CHECKS + _ARTICLE
-
-# Version 2 has the paper's rule: one technique is enough.
-_ANY_TECHNIQUE = """\
-Check the news item below for disinformation: content that is misleading or slanted on purpose. It is Likely \
-disinformation if it uses even one of these techniques, and Unlikely only if it uses none:
-""" + _RUBRIC.partition("techniques:\n")[2]
-_ANY_IN_IMAGE = _IMAGE_CHECKS + "Any one of these in the image also makes it Likely.\n"
 
 # %% ../../nbs/lib/benchmarks/vldbench.ipynb #a9497ced
 _TEXT = Task(
@@ -238,14 +232,7 @@ VLDBENCH = Benchmark(
     gold_names={"text": "Text label", "multimodal": "Multimodal label"},
     hidden=("meta",),
     layout="article",
-    tasks=[
-        _TEXT,
-        _MULTIMODAL,
-        replace(_TEXT, name="vldbench-text-v2", template=_ANY_TECHNIQUE + _ARTICLE),
-        replace(
-            _MULTIMODAL, name="vldbench-multimodal-v2", template=_ANY_TECHNIQUE + _ANY_IN_IMAGE + _ARTICLE
-        ),
-    ],
+    tasks=[_TEXT, _MULTIMODAL],
     demo=demo_vldbench,
     probes=("outlet-only",),
     title="VLDBench",

@@ -14,7 +14,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pandas as pd
 
-from ..base.errors import Stopped, VexError, log
+from ..base.errors import Stopped, VexError
 from ..base.hashing import digest
 from ..base.items import Evidence
 from ..base.journal import Record
@@ -82,12 +82,11 @@ def _comparer(embedder: str | None) -> ByMeaning | None:
     try:
         return ByMeaning(embedder) if embedder and encoder(embedder) else None
     except VexError as error:
-        if embedder != EMBEDDER:
-            raise
-        log.warning(
-            f"Headlines are merged by their words alone, which leaves several events for each story. {error}"
-        )
-        return None
+        raise VexError(
+            f"Headlines are merged into events by {embedder}, which is not available. {error} "
+            "Or merge them by shared words, which leaves several events for each story: "
+            "embedder=None (--set embedder=none)."
+        ) from error
 
 # %% ../../nbs/lib/construction/events.ipynb #03469912
 def find_events(

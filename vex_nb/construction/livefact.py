@@ -21,7 +21,7 @@ from .build import Build
 from .checks import check_release, write_card
 from .events import Event, find_events, find_evidence
 from .search import Search, saved, service
-from .writing import CLAIM_VERSIONS, propose_labels, write_claims, write_contexts
+from .writing import propose_labels, write_claims, write_contexts
 from ..data.formats import Source
 from ..generation.api.serving import keeping_server
 from ..generation.local.embedding import EMBEDDER
@@ -49,7 +49,6 @@ class LiveFactBuild(Build):
     """`search` is `google`, `gdelt`, saved headlines, or a function `(query, first_day, last_day)`.
 
     `shifter=None` skips entity shift, and `embedder=None` merges headlines by their words.
-    `claims` is the version of the prompts that write claims.
     """
 
     kind = "livefact"
@@ -61,7 +60,6 @@ class LiveFactBuild(Build):
     min_evidence: int = 2
     same_story: float | None = None
     embedder: str | None = EMBEDDER
-    claims: int = 1
     shifter: ModelLike | None = option(
         DEFAULT_SHIFTER, "for entity shift, as in a run; none skips it", "--shifter SPEC"
     )
@@ -73,8 +71,6 @@ class LiveFactBuild(Build):
             raise VexError(
                 "per_label and min_evidence must be 1 or more, and same_story above 0 and at most 1."
             )
-        if self.claims not in CLAIM_VERSIONS:
-            raise VexError(f"claims is the version of the prompts: {' or '.join(map(str, CLAIM_VERSIONS))}.")
         self._shift = None if self.shifter is None else EntityShift(self.shifter, self.cache)
         super().__post_init__()
 
@@ -102,9 +98,7 @@ class LiveFactBuild(Build):
         events = self.evidence()
         contexts = write_contexts(self.shop, events, self.writing)
         self.reviews.refresh()
-        claims = write_claims(
-            self.shop, events, contexts, self.per_label, self.writing, self._rejected, self.claims
-        )
+        claims = write_claims(self.shop, events, contexts, self.per_label, self.writing, self._rejected)
         return self._offer(propose_labels(self.shop, claims, self.writing))
 
     @keeping_server()

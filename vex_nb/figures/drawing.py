@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import VexError, log, unknown
+from ..base.errors import VexError, unknown
 from ..base.files import PathLike, read_stored, shipped
 from ..base.progress import Progress
 from ..base.settings import folder, settings_file
@@ -96,13 +96,6 @@ def draw_figures(
     )
     (home / f".{OWN}.json").unlink(missing_ok=True)
     place = Place(variables={WIDTH_VARIABLE: width})
-    for paper in PAPERS:
-        first = find_notebook(f"figures/{paper}")
-        if first.with_suffix("").is_dir() and "run_notebooks" not in first.read_text("utf-8"):
-            log.warning(
-                f"{first} draws everything itself, so the notebooks in {first.with_suffix('')} "
-                "are not used. Delete it to use them."
-            )
     with ThreadPoolExecutor(len(papers)) as pool, interrupting():
         list(
             pool.map(

@@ -310,15 +310,16 @@ _WHEN: Sequence[tuple[str, str]] = (("Before", "-3"), ("During", "0"), ("After",
 
 
 def leaderboard_csv(cells: pd.DataFrame) -> pd.DataFrame:
-    """Accuracies in percent, under the column names of LiveFact's leaderboard."""
+    """The mean of the twelve metrics and the six accuracies, in percent, in the columns of LiveFact's leaderboard."""
     names = {
         f"{gold}_accuracy_{k}": f"{when} Event ({gold.upper()})"
         for when, k in _WHEN
         for gold in ("cls", "inf")
     }
+    f1_scores = [name.replace("accuracy", "macro_f1") for name in names]
     grid = (
         cells.pivot(index=["section", "row"], columns="quantity", values="value")
-        .reindex(columns=list(names))
+        .reindex(columns=[*names, *f1_scores])
         .dropna()
     )
     several = grid.index.get_level_values("section").nunique() > 1
@@ -327,5 +328,5 @@ def leaderboard_csv(cells: pd.DataFrame) -> pd.DataFrame:
     families = (re.search("|".join(_MAKERS), f"{key[1]} {specs[key]}".lower()) for key in grid.index)
     makers = [_MAKERS[found[0]] if found else "" for found in families]
     table = pd.DataFrame({"Model": models, "Organization": makers, "Overall": grid.mean(axis=1).to_numpy()})
-    table = table.join(grid.rename(columns=names).reset_index(drop=True)).round(2)
+    table = table.join(grid[list(names)].rename(columns=names).reset_index(drop=True)).round(2)
     return table.sort_values("Overall", ascending=False, ignore_index=True)

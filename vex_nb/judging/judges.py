@@ -272,6 +272,7 @@ def judge(
     warnings = _own_answers(models, runs)
     for warning in warnings:
         log.warning(warning)
+    logged = len(warnings)
     names, cases = [run.name for run in runs], dict[str, _Case]()
     for run in runs:
         name = run.name if names.count(run.name) == 1 else f"{run.name} ({run.task}, {run.info['id'][:4]})"
@@ -302,5 +303,7 @@ def judge(
         first = turn(model, list(cases), 1)
         rows += first + turn(model, _tied(first, cases), 2)
     warnings += _unread(rows)
+    for warning in warnings[logged:]:
+        log.warning(warning)
     rows.sort(key=lambda row: names.index(row["model"]) if row["model"] in names else 0)
     return Judgement(_table(rows), warnings)

@@ -37,12 +37,19 @@ _COLUMNS = {
 }
 
 
+_NOT_A_RATER = re.compile(
+    r"\b(gold|(ground)?truth|majority|final|consensus)(label|standard)?\b|^unnamed|^round$"
+)
+
+
+def _may_be_rater(column: str) -> bool:
+    """Whether a column may be a rater's: `Goldberg` may, and `gold_label` or `FinalVerdict` may not."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\d]", " ", column).lower()
+    return not _NOT_A_RATER.search(words)
+
+
 def _rater_columns(rows: Sequence[Row], notes: Notes) -> list[str]:
-    names = [
-        name
-        for name in rows[0].rest
-        if not re.search(r"(?i)gold|truth|majority|final|consensus|^unnamed|^round$", name)
-    ]
+    names = [name for name in rows[0].rest if _may_be_rater(name)]
     words = {
         name: {_plain(text) for row in rows if not is_missing(text := as_text(row.rest.get(name)))}
         for name in names
@@ -141,9 +148,14 @@ def _cohen(rows: pd.DataFrame, resampler: Resampler, k: int) -> _Draws:
 
     both = rows.merge(rows, on="item").query("rater_x < rater_y")
     tables = resampler.sums(both["item"], (both["code_x"] * k + both["code_y"]).to_numpy(), k * k)
-    kappas = np.array([cohens_kappa(table, return_results=False) for table in tables.reshape(-1, k, k)])
+    tables = tables.reshape(-1, k, k)
     pairs = both.groupby(["rater_x", "rater_y"]).ngroups
-    return kappas, len(resampler.events), f"pooled over {pairs:,} pairs of raters" if pairs > 1 else ""
+    note = ""
+    if pairs > 1:
+        tables = tables + tables.transpose(0, 2, 1)
+        note = f"pooled over {pairs:,} pairs of raters"
+    kappas = np.array([cohens_kappa(table, return_results=False) for table in tables])
+    return kappas, len(resampler.events), note
 
 # %% ../../nbs/lib/reviewing/agreement.ipynb #0cd584b0
 def _fleiss(counts: Array, weights: Array) -> _Draws:

@@ -121,9 +121,9 @@ def test_every_offset_averages_the_same_labels(rows):
 
 
 def test_part_of_a_group_is_marked_in_table_10():
-    run = vx.evaluate("always-likely", task="vldbench-text", perturb="synonym", seed=0)
+    run = vx.evaluate("always-likely", task="vldbench-text", perturb="misspelling", seed=0)
     shown = {entry["quantity"]: entry.get("printed") for entry in stress.drops(Study([run]))}
-    assert shown["T-P"].endswith("synonym only") and shown["average_drop"].endswith("of those run")
+    assert shown["T-P"].endswith("misspelling only") and shown["average_drop"].endswith("of those run")
 
 
 def test_an_average_of_other_offsets_is_marked():

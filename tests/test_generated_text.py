@@ -1,31 +1,21 @@
 """Generated text tests what its name says."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import vex_nb as vx
+from vex_nb.perturbation.captions import true_caption
 from vex_nb.perturbation.names import invented_mapping
 from vex_nb.perturbation.survivors import survivors
-from vex_nb.perturbation.synonyms import ContextSynonyms
 from vex_nb.perturbation.text import WORD
+from vex_nb.perturbation.wordnet import stop_words
 from vex_nb.reporting.meaning import same_meaning
 
 CLAIMS, ARTICLES = vx.demo_livefact(), vx.demo_vldbench()
 ENTAILMENT = "nli:cross-encoder/nli-deberta-v3-small"
-
-
-def test_synonyms_in_context_change_enough_words_and_keep_the_meaning():
-    few = ARTICLES.head(12)
-    changed = ContextSynonyms()(few)
-    words = [(WORD.findall(a.text), WORD.findall(b.text)) for a, b in zip(few, changed, strict=True)]
-    pairs = [pair for a, b in words for pair in zip(a, b, strict=True)]
-    assert sum(a != b for a, b in pairs) >= 0.05 * len(pairs)
-    assert ContextSynonyms()(few.with_items(few.items[-1:])).items == changed.items[-1:]
-    run = vx.evaluate("always-likely", few, seed=0, perturb=["synonym@context", "negation"])
-    kept = vx.robustness(run, entailment=ENTAILMENT).set_index("condition")["meaning_kept"]
-    assert kept["synonym@context"] >= 0.9 and kept["negation"] <= 0.1
 
 
 def test_meaning_is_kept_only_if_it_follows_both_ways():
@@ -42,7 +32,7 @@ def test_a_negated_real_claim_is_fake_and_others_are_unscored():
     deaf = vx.evaluate("always-real", perturb="negation")
     assert deaf.predictions["condition"].value_counts().to_dict() == {"clean": 216, "negation": 216}
     row = vx.robustness(deaf, "accuracy").set_index("condition").loc["negation"]
-    assert row["follows_negation"] == 0 and row["ci_low"] > 0
+    assert row["follows_negation"] == 0 and pd.isna(row["drop"])
 
     texts = {item.text for item in CLAIMS}
     heeding = vx.evaluate(
@@ -59,8 +49,28 @@ def test_a_model_writes_captions_and_a_true_one_is_the_control():
     assert all(written in prompt for prompt in prompts["contradiction"]) and not run.info["warnings"]
     for item, prompt in zip(few, prompts["true-caption"], strict=True):
         assert item.meta["image_description"][:30] in prompt
-    assert "contradiction against true-caption" in set(vx.robustness(run)["condition"])
-    assert "Add the control" in str(vx.evaluate("always-likely", few, **options).info["warnings"])
+
+
+def test_captions_by_rule_are_sentences_about_another_scene():
+    for seed in range(5):
+        for item, changed in zip(ARTICLES, vx.Perturbation("contradiction")(ARTICLES, seed), strict=True):
+            assert re.fullmatch(r"[A-Z][a-z -]+, with [a-z ]+ in the background\.", changed.caption)
+            scene = set(WORD.findall(changed.caption.lower())) - stop_words() - {"background"}
+            assert scene.isdisjoint(WORD.findall(item.meta["image_description"].lower()))
+    assert len({item.caption for item in vx.Perturbation("contradiction")(ARTICLES)}) >= 20
+
+
+@pytest.mark.parametrize(
+    ("description", "caption", "expected"),
+    [
+        ("The U.S. flag hangs by a door. It is wet.", "", "The U.S. flag hangs by a door."),
+        ("", "The ferry at Orrin.", "The ferry at Orrin."),
+        ("", "", "This picture was published with the story."),
+    ],
+)
+def test_every_image_gets_a_control_caption(description, caption, expected):
+    item = replace(ARTICLES[0], caption=caption, meta={"image_description": description})
+    assert true_caption(ARTICLES.with_items([item]))[0].caption == expected
 
 
 @pytest.mark.parametrize("kind", ["echo", "example", "denial", "refusal"])

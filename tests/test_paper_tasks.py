@@ -32,3 +32,10 @@ def test_a_build_asks_for_claims_that_start_from_a_reported_fact():
     assert len(instructions) == 3
     assert sum("starts from a fact in the headlines" in text for text in instructions) == 2
     assert digest({label: _instruction(label, []) for label in CLAIM_PROMPTS})[:16] == "f580c1ba164b6755"
+
+
+def test_a_build_without_its_embedder_names_the_choice():
+    news = pd.DataFrame({"title": ["Ferry runs aground off Orrin"], "published": ["2020-05-08"]})
+    build = vx.LiveFactBuild("build", pytest.fail, news, search=news, embedder="no/such/model", shifter=None)
+    with pytest.raises(vx.VexError, match="embedder=None"):
+        build.events()

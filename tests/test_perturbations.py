@@ -15,13 +15,18 @@ from PIL import Image
 import vex_nb as vx
 from vex_nb.perturbation.image import Blur, Noise
 from vex_nb.perturbation.names import checked_mapping, invented_mapping, replacer
-from vex_nb.perturbation.text import WORD, misspellings, negation, synonyms
-from vex_nb.perturbation.transforms import GROUPS
+from vex_nb.perturbation.text import WORD, misspellings, negation, wordnet_synonyms
+from vex_nb.perturbation.transforms import GROUPS, PERTURBATIONS
 from vex_nb.perturbation.wordnet import stop_words
 
 ARTICLES, CLAIMS = vx.demo_vldbench(), vx.demo_livefact()
-NAMES = [name for group in GROUPS.values() for name in group]
 TEXT = " ".join(item.text for item in ARTICLES)
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    """Synonyms are chosen once for the tests that share this cache."""
+    return tmp_path_factory.mktemp("cache")
 
 
 def edits(after):
@@ -29,9 +34,9 @@ def edits(after):
 
 
 @pytest.mark.parametrize("preset", ["table8", "a5"])
-@pytest.mark.parametrize("name", NAMES)
-def test_an_item_gets_the_same_result_in_any_order_or_subset(name, preset):
-    change = vx.Perturbation(name, preset)
+@pytest.mark.parametrize("name", PERTURBATIONS)
+def test_an_item_gets_the_same_result_in_any_order_or_subset(name, preset, shared_cache):
+    change = vx.Perturbation(name, preset, cache=shared_cache)
     whole = change(ARTICLES, 3)
     assert change(ARTICLES.with_items(ARTICLES.items[::-4]), 3).items == whole.items[::-4]
     assert all((a.id, a.labels) == (b.id, b.labels) for a, b in zip(ARTICLES, whole, strict=True))
@@ -49,8 +54,8 @@ def test_and_in_any_process():
 
 
 @given(st.integers(), st.floats(0.01, 0.15))
-def test_synonyms_spare_names_and_keep_to_their_share(seed, share):
-    found = edits(synonyms(TEXT, random.Random(seed), share))
+def test_wordnet_synonyms_spare_names_and_keep_to_their_share(seed, share):
+    found = edits(wordnet_synonyms(TEXT, random.Random(seed), share))
     assert len(found) == int(share * len(WORD.findall(TEXT))) and all(old.islower() for old, _ in found)
 
 
@@ -108,16 +113,25 @@ def keyword(prompt, image=None):
     )
 
 
-def test_drops_and_the_scorecard_match_a_direct_count():
+def test_drops_and_the_scorecard_match_a_direct_count(shared_cache):
     from sklearn.metrics import f1_score, recall_score
 
-    run = vx.evaluate(keyword, task="vldbench-multimodal", perturb="all", seed=0, image_size=32, out="run")
+    run = vx.evaluate(
+        keyword,
+        task="vldbench-multimodal",
+        perturb="all",
+        seed=0,
+        image_size=32,
+        out="run",
+        cache=shared_cache,
+    )
     f1 = run.predictions.groupby("condition").apply(
         lambda r: f1_score(r["gold_multimodal"], r["prediction"], average="macro")
     )
     table = vx.robustness(run).set_index("condition")
     for group, names in GROUPS.items():
-        assert table.loc[group, "drop"] == pytest.approx(f1["clean"] - f1[list(names)].mean())
+        baselines = ["true-caption" if name == "contradiction" else "clean" for name in names]
+        assert table.loc[group, "drop"] == pytest.approx(f1[baselines].mean() - f1[list(names)].mean())
     assert table.loc["blur", "words_changed"] == 0 < table.loc["blur", "pixels_changed"]
     assert table.loc["misspelling", "words_changed"] == pytest.approx(0.2, abs=0.02)
 
@@ -199,9 +213,13 @@ def test_a_chat_model_shifts_and_the_shift_is_saved_for_reuse(server):
         perturb="entity-shift",
         shifter="shifted",
     )
-    found, averages = vx.ssa(run)["value"], run.scores().query("metric == 'average'")["value"]
-    assert found["otr"] == 50 and found["delta"] == pytest.approx(100 * (averages.iloc[0] - averages.iloc[1]))
-    assert found["ssa"] == pytest.approx(found["delta"] * 0.5) and len(server.bodies) == 2
+    found = vx.ssa(run)["value"]
+    shifted_event = run.predictions[run.predictions["event_id"] == data[0].event]
+    averages = vx.score(shifted_event).query("metric == 'average'")["value"]
+    assert found["otr"] == 100 and found["delta"] == pytest.approx(
+        100 * (averages.iloc[0] - averages.iloc[1])
+    )
+    assert found["ssa"] == pytest.approx(found["delta"]) and len(server.bodies) == 2
 
 
 def test_the_local_shift_on_real_claims(real_data):

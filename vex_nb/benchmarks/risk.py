@@ -22,8 +22,8 @@ from ..data.reading import read_rows
 from ..data.values import is_missing, read_list
 from ..metrics.bootstrap import Array, Resampler
 from ..metrics.intervals import Scale, difference_interval, interval, range_interval
-from ..metrics.paired import in_common
-from ..metrics.predictions import FAILURES, slim
+from ..metrics.paired import condition_pairs
+from ..metrics.predictions import FAILURES, golds_of, slim
 from ..metrics.scores import Scorer
 from ..reporting.robustness import main_measure, members
 from ..running.runs import Run
@@ -145,21 +145,28 @@ def _missed(scope: str, rows: pd.DataFrame, gold: str, metric: _Metric, defined:
 
 # %% ../../nbs/lib/benchmarks/risk.ipynb #995e7029
 def _drop(rows: pd.DataFrame, metric: _Metric) -> dict[str, Any]:
-    parts = dict(list(rows.groupby("condition")))
-    groups = {group: names for group, names in members(list(parts)).items() if group in ("C-M", "B-P")}
-    names = ["clean", *(name for each in groups.values() for name in each)]
-    parts = dict(zip(names, in_common([parts[name] for name in names]), strict=True))
-    n = parts["clean"]["item_id"].nunique()
-    if len(groups) < 2 or not n:
+    pairs = {pair.condition: pair for pair in condition_pairs(rows) if golds_of(pair.before)}
+    groups = {group: names for group, names in members(list(pairs)).items() if group in ("C-M", "B-P")}
+    if len(groups) < 2:
         needs = "Run vldbench-multimodal with --perturb mismatch --perturb contradiction --perturb both."
-        return _row("R2", "All articles", n=n, needs=needs)
-    stressed = [np.mean([metric(parts[name], "macro_f1")[0] for name in each], 0) for each in groups.values()]
-    clean, scale = metric(parts["clean"], "macro_f1")
-    drop, only = (
-        clean - np.mean(stressed, 0),
-        f" (C-M is {groups['C-M'][0]} alone)" * (len(groups["C-M"]) == 1),
-    )
-    return _row("R2", "All articles" + only, n, {"sd": _sd(drop), **difference_interval(drop.mean(1), scale)})
+        return _row("R2", "All articles", n=rows["item_id"].nunique(), needs=needs)
+    group_drops, scales, items = [], [], set()
+    for names in groups.values():
+        drops = []
+        for name in names:
+            before, scale = metric(pairs[name].before, "macro_f1")
+            drops.append(before - metric(pairs[name].after, "macro_f1")[0])
+            scales.append(scale)
+            items.update(pairs[name].before["item_id"])
+        group_drops.append(drops)
+    drop = np.mean([np.mean([each.mean(1) for each in drops], axis=0) for drops in group_drops], axis=0)
+    shares = dict(difference_interval(drop, max(scales)))
+    if len({each.shape for drops in group_drops for each in drops}) == 1:  # no seed failed throughout
+        shares["sd"] = _sd(np.mean([np.mean(drops, axis=0) for drops in group_drops], axis=0))
+    scope = "All articles"
+    if len(groups["C-M"]) == 1:
+        scope += f" (C-M is {groups['C-M'][0]} alone)"
+    return _row("R2", scope, len(items), shares)
 
 # %% ../../nbs/lib/benchmarks/risk.ipynb #0d2d9d91
 def _disparity(parts: Mapping[str, pd.DataFrame], metric: _Metric) -> dict[str, Any]:
@@ -191,7 +198,8 @@ def _indicators(
     parts = {name: clean[_in_domain(categories, wanted)] for name, wanted in domains.items()}
     for name, part in ({"All articles": clean} | parts).items():
         yield _missed(name, part, gold, metric, defined=bool(domains.get(name, True)))
-    yield _drop(rows, metric)
+    other_golds = [f"gold_{other}" for other in golds_of(rows) if other != gold]
+    yield _drop(run.rows.drop(columns=other_golds), metric)
     yield _disparity(parts, metric)
     yield _transparency(ratings)
 
@@ -248,7 +256,7 @@ def scorecard(
     if strange := [name for kinds in mine.values() for name in kinds if name.lower() not in known]:
         log.warning(str(unknown("category in this run:", strange[0].lower(), known)))
     table = pd.DataFrame(_indicators(run, {**DOMAINS, **mine}, load_ratings(run, ratings)))
-    silent = (run.rows.loc[run.rows["condition"] == "clean", "status"].isin(FAILURES[:3])).mean()
+    silent = (run.rows.loc[run.rows["condition"] == "clean", "status"].isin(set(FAILURES) - {"error"})).mean()
     lines = [
         run.summary()[0],
         f"Scored on the {main_measure(run)[1]} label. ± is the SD over seeds. {silent:.0%} of clean replies had no verdict.",

@@ -17,17 +17,19 @@ import numpy as np
 from ..benchmarks.risk import load_ratings
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .livefact import twelve
+from ..metrics.paired import baseline_of
 from ..metrics.scores import bounds
 from ..perturbation.captions import TRUE_CAPTION
-from ..perturbation.transforms import GROUPS
+from ..perturbation.transforms import GROUPS, PERTURBATIONS
 from ..reporting.robustness import main_measure, robustness, ssa
 from ..reporting.study import Study
 from ..running.runs import Run
 
 # %% ../../nbs/lib/figures/stress.ipynb #0a754088
 def _perturbed(study: Study, kind: str = "vldbench") -> list[Run]:
-    names = {name for group in GROUPS.values() for name in group}
-    return study.of(kind, lambda run: any(name.partition("@")[0] in names for name in run.info["conditions"]))
+    return study.of(
+        kind, lambda run: any(name.partition("@")[0] in PERTURBATIONS for name in run.info["conditions"])
+    )
 
 
 def _failed(rows: int) -> dict[str, Any]:
@@ -82,10 +84,13 @@ def severity(study: Study, kind: str = "vldbench") -> Entries:
                 f"{what} changed (%)": 100 * row.get(f"{what}_changed", np.nan)
                 for what in ("items", "words", "pixels")
             }
+            drop = 100 * row["drop"]
+            if np.isnan(drop) and row.get("labels_changed", 0) > 0:
+                drop = "n/a: labels change"
             entries = entries_of(
                 run,
                 row["condition"],
-                **{f"{row['metric']}_drop": 100 * row["drop"]},
+                **{f"{row['metric']}_drop": drop},
                 interval=bounds(row),
                 **changed,
                 **_failed(row["failed"]),
@@ -94,18 +99,19 @@ def severity(study: Study, kind: str = "vldbench") -> Entries:
 
 # %% ../../nbs/lib/figures/stress.ipynb #7195aba9
 def confidence_shift(study: Study) -> Entries:
-    """Table A.5: the mean probability of the clean verdict, before and after a swap of image or caption."""
+    """Table A.5: the mean probability of the first verdict, before and after a swap of image or caption."""
     for run in study.of("vldbench", lambda run: "p_likely" in run.clean):
         p = run.rows.pivot(index=["item_id", "seed"], columns="condition", values="p_likely")
         for name in [name for name in p if name.partition("@")[0] in (*GROUPS["C-M"], TRUE_CAPTION)]:
-            both = p[["clean", name]].dropna()
-            sure = both.where(both["clean"] >= 0.5, 1 - both, axis=0).mean() * 100
+            baseline = baseline_of(name, p.columns)
+            both = p[[baseline, name]].dropna()
+            sure = both.where(both[baseline] >= 0.5, 1 - both, axis=0).mean() * 100
             yield from entries_of(
                 run,
                 f"{run.name}, {name}",
-                before=sure["clean"],
+                before=sure[baseline],
                 after=sure[name],
-                change=sure[name] - sure["clean"],
+                change=sure[name] - sure[baseline],
             )
 
 # %% ../../nbs/lib/figures/stress.ipynb #eabe4b5c
@@ -242,7 +248,12 @@ def human_ratings(study: Study) -> Entries:
         if len(ratings := load_ratings(run)):
             rows = run.rows[run.rows["item_id"].isin(ratings["item_id"])].query("condition == 'clean'")
             rows = rows[rows["status"] != "error"]
-            right = 100 * (rows["prediction"] == rows[f"gold_{main_measure(run)[1]}"]).mean()
+            right = (
+                100
+                * (
+                    rows["prediction"].astype(object) == rows[f"gold_{main_measure(run)[1]}"].astype(object)
+                ).mean()
+            )
             scales = {
                 name: {"value": ratings[name].mean() / 100, "sd": ratings[name].std() / 100}
                 for name in ("correctness", "clarity")

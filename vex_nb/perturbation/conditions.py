@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Transform', 'Perturb', 'unchanged', 'no_evidence', 'no_image', 'outlet_only', 'EntityShift', 'is_itemwise',
-           'applicable', 'get_conditions', 'Preview', 'preview', 'strength_conditions']
+           'applicable', 'get_conditions', 'condition_warnings', 'Preview', 'preview', 'strength_conditions']
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #827c6358
 import re
@@ -16,14 +16,21 @@ from ..base.errors import VexError, unknown
 from ..base.files import PathLike
 from ..base.items import Dataset
 from ..generation.caps import Budget
+from ..generation.local.masked import require_masked_model
 from ..generation.specs import ModelLike, get_model
 from ..methods.benchmark import benchmark_of
 from ..methods.tasks import Task
-from .captions import TRUE_CAPTION, WrittenCaptions, true_caption
+from .captions import TRUE_CAPTION, WrittenCaptions, is_contradiction, true_caption
 from .changes import change_html
 from .entities import DEFAULT_SHIFTER, Shift, shift_entities
-from .synonyms import ContextSynonyms
-from .transforms import GROUPS, PRESETS, Perturbation
+from vex_nb.perturbation.transforms import (
+    GROUPED,
+    GROUPS,
+    PERTURBATIONS,
+    PRESETS,
+    WORDNET_SYNONYM,
+    Perturbation,
+)
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #c145c844
 Transform = Callable[[Dataset, int], Dataset]
@@ -88,7 +95,7 @@ class EntityShift:
 # %% ../../nbs/lib/perturbation/conditions.ipynb #c1162119
 def is_itemwise(transform: Transform) -> bool:
     """Whether an item's result is known not to depend on which others are given."""
-    return isinstance(transform, Perturbation | ContextSynonyms) or transform in (
+    return isinstance(transform, Perturbation) or transform in (
         unchanged,
         true_caption,
         *_PROBES.values(),
@@ -100,59 +107,104 @@ def applicable(task: Task) -> list[str]:
     names = [
         name for group, members in GROUPS.items() if task.uses_image or group == "T-P" for name in members
     ]
-    return [
-        *names,
-        "entity-shift",
-        *["no-image", TRUE_CAPTION] * task.uses_image,
-        *benchmark_of(task.kind).probes,
-    ]
+    names += [WORDNET_SYNONYM, "entity-shift"]
+    if task.uses_image:
+        names += ["no-image", TRUE_CAPTION]
+    return [*names, *benchmark_of(task.kind).probes]
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #e6d9e7a4
+def _named(spec: str, task: Task, shift: EntityShift) -> dict[str, Transform]:
+    """The conditions that one name stands for."""
+    others: dict[str, Transform] = {**_PROBES, TRUE_CAPTION: true_caption, "entity-shift": shift}
+    given, at, setting = spec.partition("@")
+    known = ["all", *PERTURBATIONS, *others]
+    if given not in known:
+        raise unknown("condition", given, known)
+    preset, strength = PRESETS[0], None
+    if given not in others and setting in PRESETS:
+        preset = setting
+    elif given not in others and re.fullmatch(r"\d*\.?\d+", setting):
+        strength = float(setting)
+    elif at and spec != "synonym@context":  # which spells out the default
+        raise VexError(
+            f"Cannot read {spec!r}. A perturbation takes a preset (blur@a5) or a strength (blur@2.5)."
+        )
+    fitting = applicable(task)
+    if given not in ("all", *fitting):
+        raise VexError(
+            f"The condition {given!r} does not apply to {task.name}. Choose from: {', '.join(fitting)}."
+        )
+    if given in others:
+        return {given: others[given]}
+    names = [name for name in GROUPED if name in fitting] if given == "all" else [given]
+    return {name + at + setting: Perturbation(name, preset, strength) for name in names}
+
+# %% ../../nbs/lib/perturbation/conditions.ipynb #298448dc
 def get_conditions(
     perturb: Perturb, task: Task, shift: EntityShift | None = None, captioner: ModelLike | None = None
 ) -> dict[str, Transform]:
-    """Transforms by name, after `clean`."""
+    """A run's transforms by name, starting with `clean`.
+
+    Args:
+        perturb: Names of conditions, or your own transforms by name.
+        task: The task that the conditions must fit.
+        shift: The entity shift. Its cache, budget and `dry` apply to every model that a condition needs.
+        captioner: A chat model that writes the contradicting captions.
+    """
+    shift = shift or EntityShift()
     conditions: dict[str, Transform] = {"clean": unchanged}
     if isinstance(perturb, Mapping):
         if "clean" in perturb:
             raise VexError("The name 'clean' is kept for the data as it is.")
-        return conditions | dict(perturb)
-    perturbations, fitting = [name for members in GROUPS.values() for name in members], applicable(task)
-    others: dict[str, Transform] = {
-        **_PROBES,
-        TRUE_CAPTION: true_caption,
-        "entity-shift": (shift := shift or EntityShift()),
-    }
-    for spec in [perturb] if isinstance(perturb, str) else perturb:
-        if spec == "synonym@context":
-            conditions[spec] = _marked if shift.dry else ContextSynonyms(cache=shift.cache)
-            continue
-        given, at, setting = spec.partition("@")
-        if given not in (known := ["all", *perturbations, *others]):
-            raise unknown("condition", given, known)
-        if at and (given in others or not (setting in PRESETS or re.fullmatch(r"\d*\.?\d+", setting))):
-            raise VexError(
-                f"Cannot read {spec!r}. A perturbation takes a preset (blur@a5, synonym@context) or a strength (blur@2.5)."
+        conditions |= perturb
+    else:
+        for spec in [perturb] if isinstance(perturb, str) else perturb:
+            conditions |= _named(spec, task, shift)
+
+    for name, transform in conditions.items():
+        if isinstance(transform, Perturbation) and transform.needs_masked_model:
+            require_masked_model(
+                f"The condition {name} chooses synonyms in context, and",
+                f"Or name conditions that need no model, such as misspelling and {WORDNET_SYNONYM}.",
             )
-        if given not in ("all", *fitting):
-            raise VexError(
-                f"The condition {given!r} does not apply to {task.name}. Choose from: {', '.join(fitting)}."
-            )
-        preset, strength = (
-            (setting, None) if setting in PRESETS else (PRESETS[0], float(setting) if at else None)
-        )
-        for name in [name for name in perturbations if name in fitting] if given == "all" else [given]:
-            conditions[name + at + setting] = others.get(name) or Perturbation(name, preset, strength)
+            conditions[name] = replace(transform, cache=transform.cache or shift.cache, dry=shift.dry)
+
+    contradictions = [name for name in conditions if is_contradiction(name)]
+    if contradictions:
+        conditions.setdefault(TRUE_CAPTION, true_caption)
     if captioner:
-        if not (names := [name for name in conditions if name.startswith("contradiction")]):
+        if not contradictions:
             raise VexError(
                 "A captioner writes contradicting captions. Add that condition: --perturb contradiction."
             )
         written = WrittenCaptions(get_model(captioner), shift.cache, shift.budget)
-        conditions |= {name: conditions[name] if shift.dry else written for name in names} | {
-            TRUE_CAPTION: true_caption
-        }
+        if not shift.dry:
+            conditions |= dict.fromkeys(contradictions, written)
     return conditions
+
+# %% ../../nbs/lib/perturbation/conditions.ipynb #4b6468f8
+def condition_warnings(conditions: Mapping[str, Transform]) -> list[str]:
+    """What a user should know about the conditions, once they have been applied."""
+    warnings = []
+    for name, transform in conditions.items():
+        if isinstance(transform, WrittenCaptions) and transform.by_rule:
+            warnings.append(
+                f"{len(transform.by_rule):,} captions of {name} are by rule: the image has no description, "
+                f"or {transform.model.name} wrote nothing usable."
+            )
+        if isinstance(transform, EntityShift) and transform.result:
+            shift = transform.result
+            if shift.clean < 1:
+                warnings.append(
+                    f"After entity shift, {1 - shift.clean:.0%} of items may still hold a name: see shifted/survivors.csv."
+                )
+            events = {item.event or item.id for item in shift.data}
+            unshifted = events - set(shift.mapping["event_id"])
+            if unshifted:
+                warnings.append(
+                    f"No name was replaced in {len(unshifted):,} of {len(events):,} events. OTR and SSA leave them out."
+                )
+    return warnings
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #5f9604c3
 class Preview:
@@ -180,7 +232,7 @@ def preview(data: Dataset, perturb: Perturb = "all", n: int = 1, seed: int = 0) 
     return Preview(data, get_conditions(perturb, task), n, seed)
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #1af83834
-_STRENGTHS = {"synonym": (0.05, 0.15, 0.3), "misspelling": (0.1, 0.2, 0.4), "negation": (0.25, 0.5, 1)}
+_STRENGTHS = {"synonym": (0.01, 0.03, 0.15), "misspelling": (0.1, 0.2, 0.4), "negation": (0.25, 0.5, 1)}
 _STRENGTHS |= {"blur": (0.5, 1.5, 4), "noise": (0.05, 0.1, 0.3), "resize": (0.25, 0.5, 0.9)}
 
 

@@ -30,9 +30,9 @@ from ..generation.model import Request
 from ..generation.specs import ModelLike, get_model
 from ..generation.thinking import visible
 from ..methods.benchmark import benchmark_of
-from .names import NAME, checked_mapping, invented_mapping, replacer
-from .survivors import DETECTOR, found_names, is_prose, odd, survivors, visible_texts
-from .wordnet import wordnet
+from .finding import find_names
+from .names import checked_mapping, invented_mapping, replacer
+from .survivors import DETECTOR, is_prose, survivors, visible_texts
 
 # %% ../../nbs/lib/perturbation/entities.ipynb #ceb2c8e9
 Mappings = dict[str, dict[str, str]]  # by event
@@ -49,24 +49,14 @@ def _texts(data: Dataset) -> dict[str, list[list[str]]]:
     return {event: list(map(sorted, groups)) for event, groups in found.items()}
 
 # %% ../../nbs/lib/perturbation/entities.ipynb #d7bfa6c1
-def _by_ner(data: Dataset, name: str, seed: int, cache: PathLike | None) -> Mappings:
+def _by_ner(data: Dataset, finder: str, seed: int, cache: PathLike | None) -> Mappings:
     texts = _texts(data)
-    found = found_names((text for prose, titles, _ in texts.values() for text in prose + titles), name, cache)
+    found = find_names(
+        (text for prose, titles, _ in texts.values() for text in prose + titles), finder, cache
+    )
     mappings = {}
     for event, (prose, titles, outlets) in texts.items():
-        named = (entry for text in prose for entry in found[text])
-        names = [(name, kind) for name, kind, score in named if score > 0.5 and (kind != "MISC" or odd(name))]
-        for title in titles:
-            all_capitals = not any(word.islower() and len(word) > 4 for word in title.split())
-            for name, kind, score in found[title]:
-                sure = score > 0.97 and kind in ("PER", "LOC") and not all_capitals
-                names += (
-                    [(name, kind)] if sure else [(word, kind) for word in NAME.findall(name) if odd(word)]
-                )
-        words = (word for text in prose + titles for word in NAME.findall(text))
-        names += [
-            (word, "MISC") for word in words if word.istitle() and (odd(word) or wordnet().is_place(word))
-        ]
+        names = [name for text in prose + titles for name in found[text]]
         mappings[event] = invented_mapping("\n".join(prose + titles), names, event, seed, outlets=outlets)
     return mappings
 
@@ -154,7 +144,7 @@ class Shift:
         return Path(folder)
 
     def __repr__(self) -> str:
-        events = len({item.event for item in self.data})
+        events = len({item.event or item.id for item in self.data})
         left = f"{len(self.survivors):,} possible names survive. {self.clean:.0%} of items have none."
         return f"{len(self.mapping):,} names replaced in {events:,} event(s); {left}"
 

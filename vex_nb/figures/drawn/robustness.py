@@ -21,16 +21,15 @@ def illustration(_: object = None) -> Any:
     data, (width, size) = demo_vldbench(), page()
     data, columns = data.with_items(data.items[2:3]), 4 if width > 4 else 2
     with canvas(width, 9 / columns, 8 // columns, columns) as (figure, axes):
-        for n, (ax, name) in enumerate(
-            zip(axes, ("original", *GROUPS["T-P"], "original", *GROUPS["I-P"]), strict=True)
-        ):
+        names = ("original", "synonym-wordnet", "misspelling", "negation", "original", *GROUPS["I-P"])
+        for n, (ax, name) in enumerate(zip(axes, names, strict=True)):
             item = (
                 data[0]
                 if name == "original"
                 else Perturbation(name, strength=1.5 if name == "blur" else None)(data)[0]
             )
             ax.set_axis_off()
-            ax.set_title(name.title(), loc="left", weight="bold", size=size)
+            ax.set_title(name.title().replace("-Wordnet", " (WordNet)"), loc="left", weight="bold", size=size)
             if n < 4:
                 ax.text(
                     0, 1, wrapped(item.text, width / columns - 0.15, 6), va="top", size=6, in_layout=False

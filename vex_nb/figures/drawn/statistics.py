@@ -48,6 +48,7 @@ def curves(frame: pd.DataFrame, x: str, y: str, labels: Sequence[str], diagonal:
 # %% ../../../nbs/figures/statistics.ipynb #446f0a72
 _UNITS = {
     "synonym": "Most words replaced (share)",
+    "synonym-wordnet": "Most words replaced (share)",
     "misspelling": "Words misspelt (share)",
     "negation": "Sentences negated (share)",
     "blur": "Sigma (pixels)",

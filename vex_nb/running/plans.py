@@ -34,9 +34,9 @@ from ..generation.specs import get_model
 from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
 from ..methods.rounds import Rounds
-from ..perturbation.captions import TRUE_CAPTION, WrittenCaptions
+from ..perturbation.captions import WrittenCaptions
 from ..perturbation.changes import change_sample, measure_change, shrunk
-from ..perturbation.conditions import Transform
+from ..perturbation.conditions import Transform, condition_warnings
 from ..perturbation.entities import shift_requests
 from .cases import cases_of, parts_of_run, piecewise, samples_of, shard_of
 from .editions import move_aside, outdated
@@ -289,27 +289,7 @@ def _idle(plan: Plan, outcome: _Outcome) -> list[str]:
         found.append(
             "The method scored no labels. For a prompt of its own, it must say ask(..., scoring=True)."
         )
-    for name, change in plan.conditions.items():
-        if isinstance(change, WrittenCaptions) and change.by_rule:
-            found.append(
-                f"{len(change.by_rule):,} captions of {name} are by rule: the image has no description, "
-                f"or {change.model.name} wrote nothing usable."
-            )
-        elif name.startswith("contradiction") and TRUE_CAPTION not in asked and asked[name] != asked["clean"]:
-            found.append(
-                f"The drop under {name} includes that of having any caption. Add the control: --perturb {TRUE_CAPTION}."
-            )
-    if shift := plan.shift.result:
-        events = {item.event or item.id for item in shift.data}
-        if shift.clean < 1:
-            found.append(
-                f"After entity shift, {1 - shift.clean:.0%} of items may still hold a name: see shifted/survivors.csv."
-            )
-        if left := events - set(shift.mapping["event_id"]):
-            found.append(
-                f"{len(left):,} of {len(events):,} events were not shifted, which lowers OTR and SSA."
-            )
-    return found
+    return found + condition_warnings(plan.conditions)
 
 # %% ../../nbs/lib/running/plans.ipynb #5b74f250
 def _recorded(plan: Plan, outcome: _Outcome) -> Run:

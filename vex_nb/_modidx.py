@@ -2219,6 +2219,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'vex_nb.metrics.paired.hopeless': ('lib/metrics/paired.html#hopeless', 'vex_nb/metrics/paired.py'),
                                        'vex_nb.metrics.paired.in_common': ('lib/metrics/paired.html#in_common', 'vex_nb/metrics/paired.py'),
                                        'vex_nb.metrics.paired.pair_up': ('lib/metrics/paired.html#pair_up', 'vex_nb/metrics/paired.py'),
+                                       'vex_nb.metrics.paired.rows_to_pair': ( 'lib/metrics/paired.html#rows_to_pair',
+                                                                               'vex_nb/metrics/paired.py'),
                                        'vex_nb.metrics.paired.say_failed': ( 'lib/metrics/paired.html#say_failed',
                                                                              'vex_nb/metrics/paired.py'),
                                        'vex_nb.metrics.paired.with_clean': ( 'lib/metrics/paired.html#with_clean',

@@ -202,7 +202,7 @@ def condition_warnings(conditions: Mapping[str, Transform]) -> list[str]:
             unshifted = events - set(shift.mapping["event_id"])
             if unshifted:
                 warnings.append(
-                    f"No name was replaced in {len(unshifted):,} of {len(events):,} events. OTR and SSA leave them out."
+                    f"{len(unshifted):,} of {len(events):,} events were not shifted. OTR and SSA leave them out."
                 )
     return warnings
 

@@ -16,8 +16,8 @@ from ..base.kinds import kind_of
 from ..methods.benchmark import Measure
 from ..metrics.bootstrap import Array, Resampler
 from ..metrics.intervals import Scale, difference_test, interval, product_interval
-from ..metrics.paired import ROW_KEY, baseline_of, changed_rows, say_failed, with_clean
-from ..metrics.predictions import FAILURES, golds_of, slim
+from ..metrics.paired import ROW_KEY, baseline_of, changed_rows, rows_to_pair, say_failed, with_clean
+from ..metrics.predictions import FAILURES, golds_of
 from ..metrics.scores import Scorer
 from ..perturbation.captions import TRUE_CAPTION, is_contradiction
 from ..perturbation.transforms import GROUPS, PRESETS
@@ -56,12 +56,12 @@ class Drops:
     def __init__(self, run: Run, measure: Measure, rows: pd.DataFrame | None = None) -> None:
         self.measure = measure
         predictions = run.rows if rows is None else rows
-        rows = slim(predictions).assign(changed=changed_rows(predictions))
+        rows = rows_to_pair(predictions)
         other_golds = [f"gold_{gold}" for gold in golds_of(rows) if measure[1] not in (None, gold)]
         rows = rows.drop(columns=other_golds)
         if made_earlier(run.info) and kind_of(run.info["data"]["kind"]).negated:
-            # The first release left a negated claim with its old label, which is not its label any more.
-            negated = rows["condition"].str.startswith("negation") & rows["changed"]
+            # The first release left negated claims with their old labels, so those rows cannot be scored.
+            negated = rows["condition"].str.startswith("negation")
             rows.loc[negated, [f"gold_{gold}" for gold in golds_of(rows)]] = None
         self.scorer = Scorer(rows, {name: f for name, f in run.metrics.items() if name == measure[2]})
         self.resampler = Resampler(rows["event_id"])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import httpx2
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -106,4 +107,74 @@ def calls():
         "function": (lambda prompt: said[len(demo) % 2], {"limit": 1, "name": "closure"}),
         "openai": ("openai:m", {"limit": 1, "base_url": f"{URL}/v1", "context_length": 270}),
         "anthropic": ("anthropic:m", images | {"base_url": URL, "thinking": True, "seed": 1}),
+    }
+
+
+# The second release made `stored/edition-2` from what follows.
+
+SECOND_SETTINGS = f"""\
+[price openai:m]
+date = 2026-12-25
+input = 1
+output = 10
+
+[model remote]
+spec = openai:m
+base_url = {URL}/v1
+
+[sweep old]
+models = remote, always-real
+limit = 2
+total_cost = 1
+cache = cache
+"""
+
+
+def ferry_claims(**options):
+    rows = {"text": [f"Ferry {n} is late." for n in range(8)], "label": ["true", "false"] * 4}
+    return vx.load_table(pd.DataFrame(rows), name="ferries", **options)
+
+
+def repeated_story():
+    """Two events of the demo data, and the first once more under another id."""
+    data = vx.demo_livefact().head(12)
+    again = [replace(i, id=f"{i.id}-again", event="again") for i in data if i.event == data[0].event]
+    return data.with_items([*data, *again])
+
+
+def brittle(item, ask):
+    reply = ask()
+    if int(item.text.split()[1]) > 5:
+        raise KeyError("verdict")
+    return reply
+
+
+def says_true(prompt):
+    return "[[True]]" if "Ferry 7" not in prompt else "Hard to say."
+
+
+class SaysFalse(vx.Model):
+    name, billed = "says-false", False
+
+    def generate(self, requests, deliver):
+        for index in range(len(requests)):
+            deliver(index, vx.Reply("[[False]]"))
+
+
+def harbour_news(query):
+    return [{"title": "The harbour is open", "date": "2001-01-01"}]
+
+
+def second_calls():
+    """Arguments of `evaluate`, by the name of the folder that holds the run."""
+    ferries = {"data": ferry_claims()}
+    return {
+        "priced": ("remote", ferries | {"max_cost": 1}),
+        "named-positive": ("always-true", {"data": ferry_claims(labels=["true", "false"]), "name": "named"}),
+        "crashed": ("always-true", ferries | {"method": brittle}),
+        "function": (says_true, ferries),
+        "versioned": (says_true, ferries | {"version": "1", "name": "versioned"}),
+        "class": (SaysFalse(), ferries),
+        "searched": ("always-real", {"limit": 1, "method": "retrieve", "corpus": harbour_news}),
+        "repeated": (Keyed(), {"data": repeated_story()}),
     }

@@ -1,0 +1,1 @@
+<rss version="2.0"><channel><title>Orrin Wire</title><item><title>Паром сел на мель</title><link>/ferry</link><pubDate>Sun, 08 Mar 2026 09:00:00 GMT</pubDate></item></channel></rss>

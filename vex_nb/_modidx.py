@@ -780,6 +780,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'vex_nb.data.loading._label_set': ('lib/data/loading.html#_label_set', 'vex_nb/data/loading.py'),
                                      'vex_nb.data.loading._merge': ('lib/data/loading.html#_merge', 'vex_nb/data/loading.py'),
                                      'vex_nb.data.loading._note_quirks': ('lib/data/loading.html#_note_quirks', 'vex_nb/data/loading.py'),
+                                     'vex_nb.data.loading._positive_label': ( 'lib/data/loading.html#_positive_label',
+                                                                              'vex_nb/data/loading.py'),
                                      'vex_nb.data.loading._rows': ('lib/data/loading.html#_rows', 'vex_nb/data/loading.py'),
                                      'vex_nb.data.loading.load_table': ('lib/data/loading.html#load_table', 'vex_nb/data/loading.py')},
             'vex_nb.data.pictures': { 'vex_nb.data.pictures.ImageFolder': ('lib/data/pictures.html#imagefolder', 'vex_nb/data/pictures.py'),

@@ -81,6 +81,9 @@ class Dataset:
     label_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by default, the kind's
     definitions: Mapping[str, str] = field(default_factory=dict)  # of the labels, for the default prompt
     training_file: str = ""  # of the training split, if the loader saw one
+    positive: str = ""  # the positive one of two labels, or empty if nobody named one
+    # The loader's arguments that read another file, such as the training split, in the same way.
+    load_options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         sets = self.label_sets or kind_of(self.kind).label_sets

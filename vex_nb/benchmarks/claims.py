@@ -208,6 +208,12 @@ def load_claims(
     nested = [nested_evidence(row) for row in rows]
     cells = [row.cells for row in rows] + [record for records in nested for record in records]
     dates = DateReader([c.get(name) for c in cells for name in ("date", "evidence_date")], day_first)
+    options = {
+        "columns": own or None,
+        "labels": labels,
+        "day_first": dates.day_first,
+        "encoding": encoding,
+    }
 
     claims: dict[str, Item] = {}
     found: dict[str, list[Evidence | None]] = {}
@@ -230,4 +236,5 @@ def load_claims(
         for owner, row in _join(evidence, claims, extra, notes):
             found[owner].append(read_evidence(row.cells, row, dates, notes))
     items = [item for claim in claims.values() for item in _slices(claim, found[claim.id], offsets, notes)]
-    return Dataset("livefact", tuple(items), _name(source), notes=notes.report())
+    load_options = {name: value for name, value in options.items() if value is not None}
+    return Dataset("livefact", tuple(items), _name(source), notes=notes.report(), load_options=load_options)

@@ -118,7 +118,7 @@ def load_livefact(source: PathLike, **options: Any) -> Dataset:
                 if not (label := claim_label(row, "label", options.get("labels"))):
                     raise row.error("the label is empty.")
                 _merge(claims.setdefault(item.id, {}), item, mode, label, row, notes)
-    return _release(path, str(source), claims, files, card, notes)
+    return replace(_release(path, str(source), claims, files, card, notes), load_options=options)
 
 # %% ../../nbs/lib/benchmarks/livefact.ipynb #44ef2f88
 def _merge(slices: dict[int, Item], item: Item, mode: str, label: str, row: Row, notes: Notes) -> None:

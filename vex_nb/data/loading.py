@@ -48,6 +48,27 @@ def _label_set(rows: Sequence[Row], labels: Sequence[str] | Mapping[str, str] | 
         )
     return list(found.values())
 
+# %% ../../nbs/lib/data/loading.ipynb #1e5e3d21
+def _positive_label(
+    named: str | int | None, labels: Sequence[str] | Mapping[str, str] | None, allowed: Sequence[str]
+) -> str:
+    """The positive label among `allowed`, or an empty string if nothing names one."""
+    mapping = labels if isinstance(labels, Mapping) else None
+    if named is not None:
+        if len(allowed) != 2:
+            raise VexError(f"positive= applies to two labels, but there are {len(allowed)}.")
+        row = Row("The positive label", {"positive": named})
+        is_ours = label_key(row.text("positive")) in map(label_key, allowed)
+        return read_label(row, "positive", allowed, None if is_ours else mapping)
+    if len(allowed) != 2:
+        return ""
+    # The table's own words come first, then what they were mapped to.
+    for words, translation in ((list(mapping or ()), mapping), (allowed, None)):
+        digits = {as_text(word).removesuffix(".0"): word for word in words}
+        if set(digits) - {"-1"} == {"0", "1"}:
+            return read_label(Row("labels=", {"label": digits["1"]}), "label", allowed, translation)
+    return "" if labels is None else allowed[0]
+
 # %% ../../nbs/lib/data/loading.ipynb #fc35c5ed
 _BESIDE = ("evidence_title", "evidence_date", "evidence_source")  # columns that describe a row's evidence
 
@@ -105,7 +126,12 @@ _OPTIONAL = ("date", "event", "evidence", "image")
 
 
 def _rows(
-    source: Source, named: Mapping[str, str], hide: Sequence[str], notes: Notes, encoding: str | None
+    source: Source,
+    named: Mapping[str, str],
+    hide: Sequence[str],
+    notes: Notes,
+    encoding: str | None,
+    optional: Collection[str] = (),
 ) -> list[Row]:
     if strange := [ours for ours in named if ours not in (*_USUAL, *_OPTIONAL)]:
         raise unknown("column", strange[0], [*_USUAL, *_OPTIONAL])
@@ -114,7 +140,8 @@ def _rows(
         [*hidden, *(ours for ours in named if ours in _OPTIONAL), *_BESIDE * ("evidence" in named)], []
     )
     rows = []
-    for row in read_rows(source, known, ["text"], notes, hidden | dict(named), encoding, others=True):
+    columns = hidden | dict(named)
+    for row in read_rows(source, known, ["text"], notes, columns, encoding, others=True, optional=optional):
         rows.append(row) if row.text("text") else notes.add("Skipped rows without a text", row.where)
     if not rows:
         raise VexError(f"{row.where}: no row here or above has a text.")
@@ -152,8 +179,10 @@ def load_table(
     evidence: str | None = None,
     image: str | None = None,
     labels: Sequence[str] | Mapping[str, str] | None = None,
+    positive: str | int | None = None,
     definitions: Mapping[str, str] | None = None,
     hide: Sequence[str] = (),
+    optional: Sequence[str] = (),
     images: PathLike | None = None,
     offsets: Sequence[int] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -165,6 +194,7 @@ def load_table(
     """Load a frame, or a CSV, TSV, Excel, JSON or parquet file. `text` to `image` (or `columns`) name its columns.
 
     `labels` lists the labels in order, or maps the table's words to them; a table without labels needs it.
+    `positive` is the positive one of two labels. `optional` lists named columns that the table may lack.
     `definitions` says what labels mean, for the default prompt. `hide` lists columns to leave out. `images` is the
     folder of the files that `image` names. `offsets` cuts the evidence that many days after each `date`.
     """
@@ -180,7 +210,7 @@ def load_table(
     named = {**(columns or {}), **{ours: theirs for ours, theirs in given.items() if theirs is not None}}
     source = pd.DataFrame(source) if isinstance(source, list | dict) else source
     path, notes = None if isinstance(source, pd.DataFrame) else locate(source), Notes()
-    rows = _rows(source if path is None else path, named, read_list(hide), notes, encoding)
+    rows = _rows(source if path is None else path, named, read_list(hide), notes, encoding, optional)
     allowed = _label_set(rows, labels)
     spelt = [
         value for row in rows for value in (row.cells.get("date"), *(d.get("date") for d in _documents(row)))
@@ -198,6 +228,20 @@ def load_table(
         name or (path.stem if path else "frame"),
         labelled_by if any(i.labels for i in items.values()) else "none",
     )
+    resolved = {ours: theirs for row in rows for ours, theirs in row.headers.items() if ours in given}
+    essential = [resolved[ours] for ours in ("text", "label") if ours in named and ours in resolved]
+    load_options = {
+        **resolved,
+        "labels": labels,
+        "positive": positive,
+        "definitions": definitions,
+        "hide": read_list(hide),
+        "optional": [column for column in (*resolved.values(), *read_list(hide)) if column not in essential],
+        "images": images,
+        "day_first": dates.day_first,
+        "encoding": encoding,
+        "labelled_by": labelled_by,
+    }
     data = Dataset(
         TABLE,
         tuple(items.values()),
@@ -205,5 +249,7 @@ def load_table(
         notes.report(),
         label_sets={"label": allowed},
         definitions=definitions or {},
+        positive=_positive_label(positive, labels, allowed),
+        load_options={option: value for option, value in load_options.items() if value is not None},
     )
     return slice_evidence(data, offsets) if offsets else data

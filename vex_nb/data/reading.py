@@ -7,7 +7,7 @@ __all__ = ['Row', 'read_rows']
 
 # %% ../../nbs/lib/data/reading.ipynb #9fe4c758
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,6 +69,7 @@ def read_rows(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     others: bool = False,
+    optional: Collection[str] = (),
 ) -> Iterator[Row]:
     """The rows of a file or frame, under the names in `known`, which `columns` maps to the file's. `others` keeps the rest."""
     ours = {_signed(name): name for name in known}
@@ -79,6 +80,10 @@ def read_rows(
     if strange := [name for name in columns if name not in known]:
         raise VexError(f"{unknown('column', strange[0], known)} A mapping reads our name = your column.")
     spellings = {n: [columns[n]] if n in columns else [n, *others] for n, others in known.items()}
+    for name, column in columns.items():
+        if column in optional:
+            spellings[name] += [name, *known[name]]
+    expected = [*required, *(name for name, column in columns.items() if column not in optional)]
     names = {squash(spelling) for group in spellings.values() for spelling in group}
     plans: dict[tuple[str, ...], dict[str, str]] = {}
     label = "the frame" if isinstance(source, pd.DataFrame) else source
@@ -90,7 +95,7 @@ def read_rows(
                     plan = plans[header] = _plan(header, spellings, columns)
                 except ValueError as error:
                     raise VexError(f"{where}: {error}") from None
-                missing = [name for name in (*required, *columns) if name not in plan]
+                missing = [name for name in expected if name not in plan]
                 if missing and len(plans) == 1:
                     cure = f" Name yours with columns={{'{missing[0]}': ...}} or --column {missing[0]}=NAME."
                     raise VexError(

@@ -65,7 +65,6 @@ def pytest_collection_modifyitems(items):
         "cli",
         "figures",
         "review_screen",
-        "released_notebooks",
         "caps",
     ]
     order = {f"test_{name}": n for n, name in enumerate(slow)}

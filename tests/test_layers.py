@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import importlib
 import inspect
 import re
 import subprocess
@@ -12,7 +11,6 @@ from pathlib import Path
 import vex_nb as vx
 from vex_nb.base.options import declared
 from vex_nb.commands.flags import build_parser
-from vex_nb.commands.moved import MOVED
 from vex_nb.running.options import OPTION_GROUPS, OPTIONS, DataOptions
 from vex_nb.running.parameters import NotebookOptions, Parameters
 
@@ -91,13 +89,3 @@ def test_what_derives_from_the_options_is_current():
         [sys.executable, ROOT / "tools/derive.py", "--check"], capture_output=True, text=True
     )
     assert not done.returncode, f"run `make export`: {done.stdout}{done.stderr}"
-
-
-def test_every_moved_module_is_found():
-    for old, homes in MOVED.items():
-        module = importlib.import_module(f"vex_nb.{old}")
-        for home in homes.split():
-            assert all(
-                hasattr(module, name)
-                for name in getattr(importlib.import_module(f"vex_nb.{home}"), "__all__", ())
-            )

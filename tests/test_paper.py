@@ -19,7 +19,7 @@ import vex_nb as vx
 from vex_nb.commands.cli import main
 from vex_nb.figures.livefact import registry
 from vex_nb.metrics.bootstrap import Resampler
-from vex_nb.metrics.paired import difference_test
+from vex_nb.metrics.intervals import difference_test
 from vex_nb.reporting.study import Study
 from vex_nb.running.notebooks import execute
 from vex_nb.running.sweeps.grid import read_grid

@@ -30,7 +30,6 @@ from .benchmarks.livefact import demo_livefact, load_livefact, save_livefact
 from .benchmarks.risk import scorecard
 from .benchmarks.verite import VERITE
 from .benchmarks.vldbench import demo_vldbench, load_vldbench
-from .commands.moved import keep_old_names
 from .commands.sweep import sweep
 from .construction.checks import check_release
 from .construction.feeds import collect, read_feed
@@ -84,7 +83,6 @@ from .running.runs import Run, load_run, load_runs
 from .tuning.experiments import contamination, instruction_tuning
 
 # %% ../nbs/lib/api.ipynb #ccd7d926
-keep_old_names()
 __version__ = VERSION
 _all_ = [
     AVERITEC,

@@ -17,8 +17,9 @@ class Kind:
 
     `label_sets` gives the labels of each gold, and `gold_names` what reports call it. The `timed_gold` is what the
     evidence at one offset allowed, as opposed to the truth. `hidden` lists what gives answers away, of `id`, `meta` and `outlet`.
-    `layout` fixes prompts as a `claim` after its evidence as released, or an `article` that needs its image.
+    `layout` fixes prompts as a `claim` after its evidence, or an `article` that needs its image.
     Where the items are claims, `negated` gives what a label becomes when the claim is negated; any other becomes unknown.
+    With `gold_evidence`, the items' evidence is what a method is scored on finding.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Kind:
     hidden: Sequence[str] = ()
     layout: Literal["claim", "article"] | None = None
     negated: Mapping[str, str] = field(default_factory=dict)
+    gold_evidence: bool = False
 
 # %% ../../nbs/lib/base/kinds.ipynb #8bc5bca5
 TABLE = "table"

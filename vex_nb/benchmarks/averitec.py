@@ -115,9 +115,14 @@ def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> 
 def _cautions(run: Run) -> Iterator[str]:
     if run.info["model"]["spec"] in BASELINES:  # these read no evidence
         return
-    gold = {item.id: [entry.body for entry in item.evidence if len(entry.body) > 20] for item in run.data}
-    if any(answer in call.prompt for call in run.calls.itertuples() for answer in gold[call.item_id]):
-        yield "The prompts hold the annotators' own answers, so the scores are not those of the shared task."
+    if "method" in run.info:
+        saw_gold = run.info["method"].get("saw_gold_evidence", 0) > 0
+    else:
+        in_prompt = "{evidence}" in run.info["task"]["template"]
+        is_classifier = run.info["model"]["identity"].get("kind") in ("nli", "classifier")
+        saw_gold = (in_prompt or is_classifier) and any(item.evidence for item in run.data)
+    if saw_gold:
+        yield "The system read the annotators' own answers, so the scores are not those of the shared task."
 
 
 AVERITEC = Benchmark(
@@ -128,6 +133,7 @@ AVERITEC = Benchmark(
     negated={"supported": "refuted"},
     headline="accuracy",
     official="averitec_score",
+    gold_evidence=True,
     item_scores=_item_scores,
     read_evidence=_read_evidence,
     write_predictions=_write,

@@ -22,11 +22,11 @@ from ..base.settings import folder, settings_file
 from ..figures.drawing import draw_figures
 from ..generation.caps import SHARED_CAP
 from ..publishing.results import results_table
-from ..running.editions import outdated
 from ..running.kernels import Place
 from ..running.runs import as_runs
 from ..running.sweeps.grid import Cell, read_grid
-from ..running.sweeps.scheduling import is_finished, run_cells
+from ..running.sweeps.resuming import is_finished
+from ..running.sweeps.scheduling import run_cells
 
 # %% ../../nbs/lib/commands/sweep.ipynb #b2b82adc
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,10 +49,6 @@ class Sweep:
 
     def _repr_html_(self) -> str:
         return as_html(f"Sweep {self.folder.name}", list(self.lines), self._shown())
-
-
-def _corrected(cell: Cell, home: Path) -> bool:
-    return any(cell.setup and outdated(home / cell.name / part, cell.setup) for part in ("", "before"))
 
 
 def _row(cell: Cell, status: str) -> dict[str, Any]:
@@ -132,9 +128,7 @@ def sweep(
     )
     with chdir(place.folder), each_note_once():
         cells = read_grid(name, settings)
-        todo = [
-            cell for cell in cells if again or not is_finished(home / cell.name) or _corrected(cell, home)
-        ]
+        todo = [cell for cell in cells if again or not is_finished(cell, home / cell.name)]
         if dry_run:
             return _dry_run(cells, todo, home)
     if totals := [cap for cell in cells if (cap := cell.about["total_cost"]) is not None]:

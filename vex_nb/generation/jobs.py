@@ -15,9 +15,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..base.code import all_code, running
 from ..base.errors import Stopped, VexError
 from ..base.files import PathLike, alone
+from ..base.fingerprint import tracking_changes
 from ..base.hashing import digest
 from ..base.images import BadImage, Picture
 from ..base.progress import Progress
@@ -46,10 +46,15 @@ def check_model(model: Model, scoring: bool, budget: Budget | None = None) -> No
 
 # %% ../../nbs/lib/generation/jobs.ipynb #c191840f
 class Backlog:
-    """A growing list of requests for one model, and the replies that they have."""
+    """A growing list of requests for one model, and the replies that they have.
 
-    def __init__(self, model: Model, requests: Sequence[Request] = (), cache: PathLike | None = None) -> None:
-        self.model, self.cache = model, ReplyCache(model, cache)
+    `work` names the run that the requests belong to. By default they are a piece of work of their own.
+    """
+
+    def __init__(
+        self, model: Model, requests: Sequence[Request] = (), cache: PathLike | None = None, work: str = ""
+    ) -> None:
+        self.model, self.work = model, work
         self.requests: dict[str, Request] = {}
         self.failures: dict[str, Reply] = {}  # not stored, so the next run tries again
         self.fresh: set[str] = set()  # the keys that went to the model this time
@@ -57,6 +62,7 @@ class Backlog:
         self.price = price_of(model)
         self.gauge, self._gauged = Gauge(model, self.price), set[str]()
         self.keys = [self.add(request) for request in requests]
+        self.cache = ReplyCache(model, cache, work or digest(self.keys))
         self.batches = Batches(model, self.cache.folder) if isinstance(model, Remote) else None
         self.cache.refresh()
 
@@ -173,6 +179,8 @@ class Job(Backlog):
             self.cache.close()
             if self.ledger:
                 self.ledger.rest()
+        if not stopped and not self.work:
+            self.cache.finish()
         found = {key: self.reply(key) or UNSENT for key in self.requests}
         return Answers([found[key] for key in self.keys], list(found.values()), self.sent, stopped)
 
@@ -205,8 +213,8 @@ class Job(Backlog):
             _in_waves(self, self.ledger, deque(keys))
 
     def _generate(self, keys: Sequence[str], store: Callable[[str, Reply], None]) -> None:
-        known_by_code = type(self.model).identity is Model.identity
-        with running(*[lambda: all_code(self.model)] * known_by_code):
+        fingerprinted = self.cache.unversioned or "attributes" in self.cache.identity
+        with tracking_changes(self.model.fingerprint) if fingerprinted else nullcontext():
             self.model.generate(
                 [self.requests[key] for key in keys], lambda at, reply: store(keys[at], reply)
             )

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..base.code import all_code, own_code, running, steady
 from ..base.errors import Stopped, VexError
+from ..base.fingerprint import before_running, fingerprint
 from ..base.options import option
 from ..data.values import label_key
 from .fitting import fit_roughly, without
-from .model import Deliver, Model, Reply, Request, failed
+from .model import UNVERSIONED, Deliver, Model, Reply, Request, failed
 
 # %% ../../nbs/lib/generation/simple.ipynb #1e43edc5
 def written(label: str) -> str:
@@ -50,7 +50,9 @@ class Function(Model):
 
     function: Callable[..., str]
     name: str = ""
-    version: str | None = option(None, "names a function's stored replies, in place of its code")
+    version: str | None = option(
+        None, "reuse the stored replies of your function or Model that have this version"
+    )
 
     def __post_init__(self) -> None:
         try:
@@ -61,22 +63,23 @@ class Function(Model):
         self.name = self.spec = self.name or getattr(self.function, "__name__", type(self.function).__name__)
 
     def identity(self) -> dict[str, Any]:
-        known_by = (
-            {"code": steady(own_code(self.function))} if self.version is None else {"version": self.version}
-        )
-        return {"kind": "function", "name": self.name} | known_by
+        identity = {"kind": "function", "name": self.name}
+        if self.version is not None:
+            return identity | {"version": self.version}
+        code = fingerprint(self.function, values=False)
+        return identity | {"code": code, UNVERSIONED: before_running(self.fingerprint())}
 
-    def stamp(self) -> str:
-        return steady(all_code(self.function)) if self.version is None else ""
+    def fingerprint(self) -> str:
+        return fingerprint(self.function)
 
     def generate(self, requests: Sequence[Request], deliver: Deliver) -> None:
         failures = 0
-        with running(lambda: own_code(self.function), lambda: all_code(self.function)):
-            for index, request in enumerate(requests):
-                deliver(index, reply := self._call(request))
-                failures = failures + 1 if reply.error else 0
-                if failures >= 1000:
-                    raise Stopped(f"{self.name} failed 1,000 times in a row: {reply.error}")
+        for index, request in enumerate(requests):
+            reply = self._call(request)
+            deliver(index, reply)
+            failures = failures + 1 if reply.error else 0
+            if failures >= 1000:
+                raise Stopped(f"{self.name} failed 1,000 times in a row: {reply.error}")
 
     def _call(self, request: Request) -> Reply:
         try:

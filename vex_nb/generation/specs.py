@@ -7,11 +7,13 @@ __all__ = ['ModelLike', 'MODEL_KINDS', 'BASELINES', 'MODEL_OPTIONS', 'unaliased'
 
 # %% ../../nbs/lib/generation/specs.ipynb #eb43d829
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from ..base.code import find_code
 from ..base.errors import VexError, log, unknown
+from ..base.hashing import digest
 from ..base.options import declared, take, typed
 from ..base.settings import sections
 from .api.anthropic_api import AnthropicModel
@@ -64,8 +66,13 @@ def _own(spec: str, options: dict[str, Any]) -> Any:
             f"Unknown model {spec!r}. It is none of {':, '.join(MODEL_KINDS)}:. {error}"
         ) from error
     if isinstance(found, type):
+        takes_version = "version" in inspect.signature(found).parameters
+        arguments = {name: options.pop(name) for name in list(options) if name != "version" or takes_version}
+        if "version" in options and arguments and not issubclass(found, Model):
+            # Two objects of one class must not share their replies, and a `Model` sees to that itself.
+            options["version"] = f"{options['version']} {digest(arguments)[:8]}"
         try:
-            found = found(**typed(found, {name: options.pop(name) for name in list(options)}, spec))
+            found = found(**typed(found, arguments, spec))
         except TypeError as error:
             raise VexError(
                 f"Cannot make {spec}: {error}. Give its arguments with --set NAME=VALUE."
@@ -142,9 +149,14 @@ def get_model(model: ModelLike, name: str | None = None, **options: Any) -> Mode
                 *sections("model"),
             ],
         )
+    takes_version = type(model).identity in (Model.identity, Function.identity)
+    version = options.pop("version", None) if takes_version else None
     if options:
         raise VexError(f"{model} takes no {next(iter(options))} here.")
+    if name or version is not None:
+        model = copy.copy(model)  # The copy shares any loaded weights.
     if name:
-        model = copy.copy(model)  # shares any loaded weights
         model.name = name
+    if version is not None:
+        model.version = str(version)
     return model

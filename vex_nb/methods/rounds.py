@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from ..base.code import all_code, running
 from ..base.errors import VexError
+from ..base.fingerprint import fingerprint, tracking_changes
 from ..base.hashing import digest
+from ..base.images import BadImage
 from ..base.items import Item
 from ..base.secrets import redact
 from ..data.formats import as_text
@@ -71,7 +72,7 @@ def _attempt(method: Method, ask: Ask) -> tuple[Reply, Call | None] | None:
     ask.rewind()
     random.seed(digest(ask.item.id, ask.seed))
     np.random.seed(random.getrandbits(32))
-    outcome = None
+    outcome, ask.crashed = None, False
     try:
         result = method(replace(ask.item, meta=dict(ask.item.meta)), ask)
         if ask.fault:
@@ -82,10 +83,12 @@ def _attempt(method: Method, ask: Ask) -> tuple[Reply, Call | None] | None:
     except Exception as error:  # the user's code: one bad item must not end the run
         cause = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
         outcome = failed(redact(cause)), ask.calls[-1] if ask.calls else None
+        ask.crashed = not ask.search_failed and not isinstance(error, BadImage)
     unanswered = [call for call in ask.calls if call.reply.finish == "error"]
+    ask.crashed = ask.crashed and not unanswered
     if any(call.reply is UNSENT for call in unanswered):
         return None
-    if unanswered or ask.fault:
+    if unanswered or ask.fault or ask.saw_gold_evidence:
         ask.evidence = None
     return (unanswered[0].reply, unanswered[0]) if unanswered else outcome
 
@@ -102,7 +105,11 @@ def _mark_shared(job: Job) -> None:
 
 # %% ../../nbs/lib/methods/rounds.ipynb #5fd73ad8
 class Rounds:
-    """A method over many (item, seed) pairs. It has the interface of a `Job`, and a job for each model that it asks."""
+    """A method over many (item, seed) pairs. It has the interface of a `Job`, and a job for each model that it asks.
+
+    `libraries` gives each pair its own form of the `library`, where conditions change the corpus.
+    `unexplained_labels` is the error that ends the run if the method sends the bare default prompt.
+    """
 
     def __init__(
         self,
@@ -112,22 +119,28 @@ class Rounds:
         items: Iterable[tuple[Item, int]],
         most: int = 200,
         library: Library | None = None,
+        libraries: Sequence[Library] = (),
+        unexplained_labels: VexError | None = None,
     ) -> None:
         self.method, self.cache, self.jobs = method, job.cache, [job]
         self.library = library or Library()
         self._known: dict[Any, tuple[Any, Job]] = {id(None): (None, job)}
-        self.asks = [Ask(item, task, seed, self._job_for, most, self.library) for item, seed in items]
+        self._unexplained_labels = unexplained_labels
+        self.asks = [
+            Ask(item, task, seed, self._job_for, most, own, unexplained_labels)
+            for (item, seed), own in zip(items, libraries or itertools.repeat(self.library), strict=False)
+        ]
         self.outcomes: dict[int, tuple[Reply, Call | None]] = {}
 
     def mark(self) -> str:
         """A hash of the method's code and of the values that it reads."""
-        return all_code(self.method, containers=True)
+        return fingerprint(self.method)
 
     def _job_for(self, model: Any) -> Job:
         if (key := model if isinstance(model, str) else id(model)) not in self._known:
             found = get_model(model)
             same = [job for job in self.jobs if job.cache.identity == found.identity()]
-            self.jobs += [] if same else [Job(found, cache=self.cache.folder.parent)]
+            self.jobs += [] if same else [Job(found, cache=self.cache.folder.parent, work=self.jobs[0].work)]
             self._known[key] = (
                 model,
                 (same or self.jobs)[-1],
@@ -138,14 +151,17 @@ class Rounds:
         """Attempt every unfinished item. True if some are still waiting."""
         states = random.getstate(), np.random.get_state()
         try:
-            with running(self.mark, self.library.state):
+            with tracking_changes(self.mark, self.library.search_fingerprint):
                 for index, ask in enumerate(self.asks):
                     if index not in self.outcomes and (outcome := _attempt(self.method, ask)):
                         self.outcomes[index] = outcome
+                    if ask.fault and ask.fault is self._unexplained_labels:
+                        raise ask.fault
         finally:
             self.library.close()
             random.setstate(states[0])
             np.random.set_state(states[1])
+        self.library.check_not_useless()
         return len(self.outcomes) < len(self.asks)
 
     def estimate(self) -> dict[str, Any]:

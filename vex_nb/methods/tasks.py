@@ -116,7 +116,7 @@ def _any_label(*labels: str) -> str:
 
 def _request(task: Task, item: Item, seed: int) -> Request:
     kind = kind_of(task.kind)
-    item = item if kind.layout else in_time(item)
+    item = in_time(item)
     values = fields_of(item) | ({} if "meta" in kind.hidden else columns_of(item)) | {"text": item.text}
     prompt, spans = fill(task.template, values | label_fields(task.labels, task.definitions or {}))
     text, evidence = (

@@ -9,7 +9,7 @@ __all__ = ['calibration', 'coverage']
 import numpy as np
 import pandas as pd
 
-from ..base.errors import VexError, log, unknown
+from ..base.errors import VexError, unknown
 from ..base.kinds import kind_with
 from .predictions import fair_gold, label_sets_of
 
@@ -21,8 +21,8 @@ def _confidence(predictions: pd.DataFrame, gold: str | None) -> pd.DataFrame:
         and len(sets) > 1
         and gold not in (predictions.attrs.get("gold"), kind_with(gold).timed_gold)
     ):
-        log.warning(
-            f"These predictions do not say which gold is their run's, so {gold} is used. Give gold= for another."
+        raise VexError(
+            f"These predictions no longer say which gold label is their run's. Give gold= one of {', '.join(sets)}."
         )
     if gold not in sets:
         raise unknown("gold", gold, sets)

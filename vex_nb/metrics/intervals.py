@@ -26,6 +26,12 @@ class Scale(NamedTuple):
     low: float = 0.0
     high: float = 1.0
     bounded: bool = True
+    lower_is_better: bool = False
+
+    @property
+    def sign(self) -> int:
+        """The factor, 1 or -1, after which a higher value is a better one."""
+        return -1 if self.lower_is_better else 1
 
     @property
     def units(self) -> float:

@@ -7,6 +7,7 @@ __all__ = ['cross_validated', 'shortcuts']
 
 # %% ../../nbs/lib/metrics/shortcuts.ipynb #99469b33
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ import pandas as pd
 from ..base.errors import VexError
 from ..base.items import Dataset, Item
 from ..base.kinds import kind_of
+from ..data.clusters import event_clusters
+from ..data.evidence import known_by_last_cut_off
 from ..generation.baselines import fit_tfidf
 from ..methods.benchmark import with_label_sets
 from ..methods.tasks import Task
@@ -89,6 +92,16 @@ def shortcuts(
         raise VexError(
             f"{len(shared):,} items are in the training data too. Leave train out to cross-validate."
         )
+    if train:
+        train = train.with_items(known_by_last_cut_off(train.items, data))
+        if not len(train):
+            raise VexError(
+                "All the training data is later than the data that it would be tested on. Swap the two."
+            )
+    clusters = event_clusters(data)  # A story that is told twice must not be in two folds.
+    data = data.with_items(
+        replace(item, event=clusters.get(item.event or item.id, item.event)) for item in data
+    )
     groups = (
         [list(data.label_sets)] if kind_of(data.kind).timed_gold else [[gold] for gold in data.label_sets]
     )
@@ -99,5 +112,7 @@ def shortcuts(
     if not rows:
         raise VexError("Shortcuts are learnt from labels, and this data has none.")
     table = pd.DataFrame(rows).astype({"offset": "Int64"})
+    if data.positive:
+        table["positive"] = data.positive
     table.attrs = {"label_sets": data.label_sets, "benchmark": data.kind}
     return score(table, metrics=metrics)

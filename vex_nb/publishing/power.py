@@ -54,7 +54,7 @@ def power(
         raise VexError(f"A pilot is one run or two, not {len(runs)}.")
     if not all(0 < each < 1 for each in (*wanted, power, alpha)):
         raise VexError("difference, power and alpha are fractions above 0 and below 1: two points is 0.02.")
-    measure, draws, scale, _ = ranked_draws(runs, metric)
+    measure, draws, scale, *_ = ranked_draws(runs, metric)
     if (events := scale.events) < 2:
         raise VexError("A pilot needs two events or more.")
     if events < 30:

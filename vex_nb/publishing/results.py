@@ -6,6 +6,7 @@
 __all__ = ['ResultsTable', 'results_table']
 
 # %% ../../nbs/lib/publishing/results.ipynb #007b24c4
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +19,11 @@ import pandas as pd
 from ..base.display import block
 from ..base.errors import VexError, unknown
 from ..base.files import PathLike, write_text
+from ..base.kinds import gold_title
 from ..methods.benchmark import benchmark_of, benchmarks
 from ..metrics.intervals import difference_test, interval
 from ..metrics.paired import adjust, hopeless
+from ..metrics.predictions import golds_of, outcomes
 from ..metrics.scores import Metrics
 from ..reporting.comparisons import ranked_draws
 from ..reporting.study import Study
@@ -31,18 +34,34 @@ from ..running.runs import Run, RunsLike, as_runs
 def _metric_for(runs: Sequence[Run], metric: str | Mapping[str, str] | None) -> str | None:
     about = runs[0].info["data"]
     chosen = metric.get(about["name"], metric.get(about["kind"])) if isinstance(metric, Mapping) else metric
-    official = benchmark_of(about["kind"]).official * all("evidence" in run.clean for run in runs)
+    found_evidence = all("evidence" in run.clean and (run.clean["evidence"] != "[]").any() for run in runs)
+    official = benchmark_of(about["kind"]).official if found_evidence else ""
     return chosen or official or None
 
 
+def _gold_name(run: Run, gold: str | None) -> str:
+    """The gold labels behind a score, where the data has more than one set of them."""
+    golds = golds_of(run.clean)
+    if len(golds) == 1 and golds[0] == "label":
+        return ""
+    return " and ".join(gold_title(each).lower() for each in ([gold] if gold else golds))
+
+
 def _column(runs: Sequence[Run], metric: str | None, metrics: Metrics | None) -> pd.DataFrame:
-    measure, draws, scale, failed = ranked_draws(runs, metric, metrics=metrics)
-    best = max(range(len(runs)), key=lambda at: np.nan_to_num(draws[at][0], nan=-np.inf))
+    measure, draws, scale, failed, items = ranked_draws(runs, metric, metrics=metrics)
+    best = max(range(len(runs)), key=lambda at: np.nan_to_num(scale.sign * draws[at][0], nan=-np.inf))
     tests = pd.DataFrame(difference_test(draws[best] - each, scale) for each in draws).drop(index=best)
     table = pd.DataFrame(interval(each, scale) for each in draws).join(adjust(tests)["p_adjusted"])
-    table = table.assign(metric=measure[2], best=np.isclose(table["value"], draws[best][0]))
+    is_best = np.isclose(table["value"], draws[best][0])
     return table.assign(
-        events=scale.events, failed=failed, tied=~table["best"] & ~(table["p_adjusted"] < 0.05)
+        metric=measure[2],
+        gold=_gold_name(runs[0], measure[1]),
+        lower_is_better=scale.lower_is_better,
+        best=is_best,
+        tied=~is_best & (table["p_adjusted"] >= 0.05),
+        n=items,
+        events=scale.events,
+        failed=failed,
     )
 
 # %% ../../nbs/lib/publishing/results.ipynb #a1839f2b
@@ -58,6 +77,7 @@ def _effort(run: Run) -> dict[str, Any]:
         "cost": rows["cost"].sum(skipna=False) / seeds if "cost" in rows else _cost_of_a_pass(run) / seeds,
         "cautions": " ".join(run.info.get("cautions", ())),
         "no_verdict": float((~rows["status"].isin(["ok", "error"])).mean()),
+        "crashed": float((outcomes(rows) == "crashed").mean()),
     }
 
 
@@ -68,8 +88,8 @@ def _cost_of_a_pass(run: Run) -> float:
 # %% ../../nbs/lib/publishing/results.ipynb #7d144d7f
 _TITLES = {"macro_f1": "Macro-F1", "f1": "F1"}
 _LEGEND = (
-    "Percent, with 95% intervals from resampling events. Bold: the best. †: not significantly below the best (paired test, "
-    "Holm's correction, 5%). Calls for each item and total cost are over the row's data sets."
+    "Percent, with 95% confidence intervals from a bootstrap over events. Bold: the best. †: not significantly worse "
+    "than the best (paired test, Holm's correction, 5%). Calls for each item and total cost are over the row's data sets."
 )
 
 
@@ -82,15 +102,21 @@ class ResultsTable:
     methods: Sequence[str]  # in the order of the rows
 
     def heads(self) -> list[tuple[str, ...]]:
-        """Each column's data set, size and metric."""
-        firsts = self.frame.drop_duplicates("data")
-        official = {each.official: f"{each.title} score" for each in benchmarks().values()}
-        titles = (
-            (_TITLES | official).get(name, name.replace("_", " ").capitalize()) for name in firsts["metric"]
-        )
-        return [
-            (*name.rpartition(": ")[::2], title) for name, title in zip(firsts["data"], titles, strict=True)
-        ]
+        """Each column's data set, the number of items that were scored, and its metric and gold labels."""
+        titles = _TITLES | {each.official: f"{each.title} score" for each in benchmarks().values()}
+        heads: list[tuple[str, ...]] = []
+        for column in self.frame.drop_duplicates("data").itertuples():
+            name, _, size = column.data.rpartition(": ")
+            total = re.match(r"[\d,]+", size)
+            if total and total[0] != f"{column.n:,}":
+                size = f"{column.n:,} of {size}"
+            title = titles.get(column.metric, column.metric.replace("_", " ").capitalize())
+            if column.gold:
+                title += f", {column.gold} labels"
+            if column.lower_is_better:
+                title += " (lower is better)"
+            heads.append((name, size, title))
+        return heads
 
     def lines(self) -> Iterator[tuple[str, list[Any], str, str]]:
         """Each method's name, its entry or None for each data set, its calls for each item and its cost."""
@@ -106,11 +132,16 @@ class ResultsTable:
             yield name, entries, "?" if pd.isna(calls) else f"{calls / part['rows'].sum():.1f}", price
 
     def notes(self) -> list[str]:
-        silent = self.frame[self.frame["no_verdict"] > 0.1].itertuples()
-        places = "; ".join(
-            f"{row.method} on {row.data.rpartition(': ')[0]}, {row.no_verdict:.0%}" for row in silent
-        )
-        notes = [_LEGEND, *[f"Without a verdict, and so wrong: {places}."] * bool(places)]
+        """The legend, and a footnote for everything that a reader needs in order to trust the table."""
+        notes = [_LEGEND]
+        wrong = {"no_verdict": (0.1, "Without a verdict"), "crashed": (0, "The method raised an exception")}
+        for column, (tolerated, what) in wrong.items():
+            places = [
+                f"{row['method']} on {row['data'].rpartition(': ')[0]}, {100 * row[column]:.3g}%"
+                for row in self.frame[self.frame[column] > tolerated].to_dict("records")
+            ]
+            if places:
+                notes.append(f"{what}, and so wrong: {'; '.join(places)}.")
         for data, part in self.frame.groupby(self.frame["data"].str.rpartition(": ")[0], sort=False):
             if hopeless(len(part) - 1, events := part["events"].max()):
                 notes.append(f"{data}: {events} events are too few for any difference to be significant.")

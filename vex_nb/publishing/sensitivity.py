@@ -72,11 +72,13 @@ def _variants(task: Task, templates: Mapping[str, str], orders: int) -> dict[str
 class Sensitivity(Findings):
     """`scores` has each system's score under each variant, and `table` its spread in percent. `runs` are all the runs."""
 
-    def __init__(self, scores: pd.DataFrame, metric: str, runs: Sequence[Run]) -> None:
+    def __init__(
+        self, scores: pd.DataFrame, metric: str, runs: Sequence[Run], lower_is_better: bool = False
+    ) -> None:
         self.scores, self.runs, ranks = (
             scores,
             list(runs),
-            scores.round(12).rank(method="min", ascending=False),
+            scores.round(12).rank(method="min", ascending=lower_is_better),
         )
         gaps = {(a, b): ranks.loc[a] - ranks.loc[b] for a, b in combinations(scores.index, 2)}
         self.swaps = [pair for pair, gap in gaps.items() if gap.min() < 0 < gap.max()]
@@ -99,7 +101,7 @@ class Sensitivity(Findings):
         super().__init__(
             "Prompt sensitivity",
             lines,
-            table.sort_values("mean", ascending=False).reset_index(names="system"),
+            table.sort_values("mean", ascending=lower_is_better).reset_index(names="system"),
         )
 
 # %% ../../nbs/lib/publishing/sensitivity.ipynb #30fd944f
@@ -135,7 +137,7 @@ def prompt_sensitivity(
             home = out and Path(out, slug(f"{len(runs)} {title}"))
             runs[name][variant] = evaluate(setup.model, setup.data, changed, name=title, out=home, **rest)
     every = [run for each in runs.values() for run in each.values()]
-    measure, draws, *_ = ranked_draws(every, metric)
+    measure, draws, scale, *_ = ranked_draws(every, metric)
     values = iter(draws)
     scores = {name: {variant: next(values)[0] for variant in each} for name, each in runs.items()}
-    return Sensitivity(pd.DataFrame(scores).T, measure[2], every)
+    return Sensitivity(pd.DataFrame(scores).T, measure[2], every, scale.lower_is_better)

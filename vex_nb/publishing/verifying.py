@@ -21,14 +21,14 @@ import pandas as pd
 
 from ..base.errors import VexError
 from ..base.files import PathLike, check_format
-from ..generation.model import Reply
+from ..generation.jobs import UNSENT
+from ..generation.model import EDITION, Reply
 from ..methods.benchmark import Measure, benchmarks
 from ..methods.tasks import Task
 from ..metrics.bootstrap import Array, Resampler, metrics_of
-from ..metrics.predictions import golds_of, slim
+from ..metrics.predictions import golds_of, label_sets_of, slim
 from ..metrics.scores import Counts, Scorer, scores_by
 from .packing import PACK_FORMAT, RUN_FILES, sha256_of
-from ..running.editions import made_earlier
 from ..running.recording import task_record, versions, with_item_scores
 from ..running.runs import Run, load_run
 
@@ -50,23 +50,31 @@ def _changed_files(archive: zipfile.ZipFile, listed: Mapping[str, str]) -> Itera
 # %% ../../nbs/lib/publishing/verifying.ipynb #3b40088d
 class _FirstScorer(Scorer):
     def built_in(self, counts: Counts, part: tuple[int | None, str], present: Any) -> dict[str, Array]:
-        return metrics_of(counts[part])
+        return metrics_of(counts[part], reported=self.reported(part[1]))
 
     def scales(self, rows: pd.DataFrame, counts: Counts | None = None) -> Callable[[Measure], Any]:
         scale = super().scales(rows, counts)
         return lambda measure: scale(measure).events
 
 
-def _compared(run: Run, text: bool, first: bool = False) -> Iterator[tuple[str, bool | None]]:
+def _scores_of_edition(rows: pd.DataFrame, edition: int) -> pd.DataFrame:
+    """The scores of `rows` by the rules of an earlier release."""
+    first_label = next(iter(label_sets_of(rows).values()))[0]
+    rows = rows.drop(columns="cluster_id", errors="ignore").assign(positive=first_label)
+    scorer = _FirstScorer(rows) if edition == 1 else Scorer(rows)
+    return scores_by(scorer, slim(rows), Resampler(rows["event_id"]))
+
+
+def _compared(run: Run, text: bool, edition: int = EDITION) -> Iterator[tuple[str, bool | None]]:
     """Each stored score's name, and whether it is what we get; None if we cannot tell."""
     keys, values = ["condition", "offset", "gold", "metric"], ["value", "ci_low", "ci_high", "n", "sd"]
     rows = with_item_scores(run.predictions, run.data) if text else run.predictions
     kinds = {"condition": str, "offset": "Int64", "gold": str, "metric": str}
     stored = pd.read_csv(Path(run.folder or "", "scores.csv"), dtype=kinds)
     ours = (
-        scores_by(_FirstScorer(rows), slim(rows), Resampler(rows["event_id"]))
-        if first
-        else replace(run, predictions=rows).scores(metrics={})
+        replace(run, predictions=rows).scores(metrics={})
+        if edition == EDITION
+        else _scores_of_edition(rows, edition)
     )
     names = [
         [" ".join(str(x) for x in key if pd.notna(x)) for key in each[keys].itertuples(index=False)]
@@ -151,12 +159,22 @@ def _check_run(archive: zipfile.ZipFile, home: str, faults: list[str], notes: li
                 shutil.copyfileobj(source, target)
         if not (text := not (run := load_run(scratch)).info.get("without_text")):
             notes.append("The archive has no texts, so verdicts and evidence scores were taken as stored.")
-        compared = list(_compared(run, text))
-        if made_earlier(run.info) and any(agrees is False for _, agrees in compared):
-            compared = list(_compared(run, text, first=True))
+        # An older run may have been saved again, and so scored, by any later release.
+        for edition in range(EDITION, min(run.info.get("edition", 1), EDITION) - 1, -1):
+            compared = list(_compared(run, text, edition))
+            if all(agrees is not False for _, agrees in compared):
+                break
+        if edition < EDITION:
             notes.append(
-                "Some scores were checked by an earlier vex_nb's rules. Its intervals are too narrow near 0 and 1."
+                "Some scores were checked by an earlier vex_nb's rules. Today's rules give other scores or intervals."
             )
+        if run.failed_requests:
+            stopped = run.info.get("stopped") or (run.predictions["error"] == UNSENT.error).any()
+            gap = f"{home} is incomplete: {run.failed_requests:,} of {len(run.predictions):,} rows have no reply"
+            if stopped:
+                faults.append(f"{gap}, because it stopped early. Run it to its end, and pack it again.")
+            else:
+                notes.append(f"{gap}, because their requests failed.")
         for cause, is_fault in _unfounded(run, text):
             (faults if is_fault else notes).append(f"{home}/predictions.parquet: {cause}.")
     if wrong := [name for name, agrees in compared if agrees is False]:

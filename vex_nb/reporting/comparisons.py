@@ -19,7 +19,7 @@ from ..methods.benchmark import Measure, Metric
 from ..metrics.bootstrap import RESAMPLES, Array, Resampler
 from ..metrics.intervals import Scale, difference_test, interval
 from ..metrics.paired import adjust, hopeless, in_common, pair_up, say_failed, with_clean
-from ..metrics.predictions import FAILURES, golds_of, slim
+from ..metrics.predictions import FAILURES, golds_of, outcomes, slim
 from ..metrics.scores import BUILT_IN, Metrics, Scorer, as_metrics
 from .storylines import resampled_by
 from ..running.runs import Run, RunsLike, as_runs
@@ -125,19 +125,20 @@ def headline_measure(runs: Sequence[Run], metric: str | None = None) -> Measure:
 # %% ../../nbs/lib/reporting/comparisons.ipynb #d72a16c8
 def rankable(runs: Sequence[Run]) -> list[Run]:
     """The runs that got a reply for at least half of their clean rows."""
-    kept = [run for run in runs if (run.clean["status"] != "error").mean() >= 0.5]
+    kept = [run for run in runs if (outcomes(run.clean) != "error").mean() >= 0.5]
     for run in (run for run in runs if run not in kept):
         log.warning(f"{run.name} is not ranked, since most of its requests failed. Run it again to retry.")
     return kept
 
 # %% ../../nbs/lib/reporting/comparisons.ipynb #ed40ac4b
 class Ranked(NamedTuple):
-    """`failed` rows were left out for a failed request."""
+    """Each run's draws of one measure, on `items` items. `failed` rows were left out for a failed request."""
 
     measure: Measure
     draws: list[Array]
     scale: Scale
     failed: int
+    items: int
 
 
 def ranked_draws(
@@ -151,24 +152,30 @@ def ranked_draws(
         raise VexError("A leaderboard needs runs on the same data. Use compare for runs that only overlap.")
     name, own = _chosen(runs, metric or headline_measure(runs)[2], metrics)
     clean = [slim(run.clean, strict) for run in runs]
-    if len({tuple(run.info["task"]["seeds"]) for run in runs}) > 1 or not all(run.complete for run in runs):
+    if len({tuple(run.info["task"]["seeds"]) for run in runs}) > 1 or any(
+        run.failed_requests for run in runs
+    ):
         clean = in_common(clean, all_seeds=not any(run.info["task"]["sample"] for run in runs))
     if clean[0].empty:
-        worst = max(runs, key=lambda run: run.info["statuses"]["error"])
+        worst = max(runs, key=lambda run: run.failed_requests)
         raise VexError(f"No item was answered by all of these runs. Run {worst.name} again, or leave it out.")
     say_failed(
-        failed := clean[0].attrs.get("failed", 0), ", ".join(run.name for run in runs if not run.complete)
+        failed := clean[0].attrs.get("failed", 0), ", ".join(run.name for run in runs if run.failed_requests)
     )
     scorer, resampler = Scorer(clean[0], own), Resampler(clean[0]["event_id"])
     every = [scorer.draws(rows, resampler) for rows in clean]
     scale = scorer.scales(clean[0])
     measure, parts = headline_measure(runs, name), [key for key in every[0] if key[2] == name]
-    if measure[2] != name and parts:  # one of ours, on data with offsets
+    golds = [f"gold_{measure[1]}"] if measure[1] else [f"gold_{gold}" for gold in golds_of(clean[0])]
+    items = clean[0].loc[clean[0][golds].notna().any(axis=1), "item_id"].nunique()
+    if (
+        parts and measure[1] is None and (None, None, name) not in every[0]
+    ):  # It has no average over the offsets.
         means = [np.mean([each[key] for key in parts], axis=0) for each in every]
-        return Ranked((None, None, str(name)), means, min(map(scale, parts)), failed)
+        return Ranked((None, None, str(name)), means, min(map(scale, parts)), failed, items)
     if measure[2] != name or measure not in every[0]:
         raise unknown("metric", name, dict.fromkeys(key[2] for key in every[0]))
-    return Ranked(measure, [each[measure] for each in every], scale(measure), failed)
+    return Ranked(measure, [each[measure] for each in every], scale(measure), failed, items)
 
 # %% ../../nbs/lib/reporting/comparisons.ipynb #77a3ea3b
 def leaderboard(
@@ -178,19 +185,19 @@ def leaderboard(
     metric: str | Metric | None = None,
     by: str = "event",
 ) -> pd.DataFrame:
-    """Runs on the same data by their headline score or by `metric` (higher is better), with ranks that show ties.
+    """Runs on the same data by their headline score or by `metric`, the best first, with ranks that show ties.
 
-    `failed` and `by` are as in `compare`.
+    `n` is the number of items behind every score. `failed` and `by` are as in `compare`.
     """
     runs = resampled_by(as_runs(*given), by)
-    measure, draws, scale, failed = ranked_draws(runs, metric, strict)
+    measure, draws, scale, failed, items = ranked_draws(runs, metric, strict)
     clean = [slim(run.clean, strict)["status"] for run in runs]
     tests = [
         {"a": a, "b": b} | difference_test(draws[a] - draws[b], scale)
         for a, b in combinations(range(len(runs)), 2)
     ]
     real = adjust(pd.DataFrame(tests), method).query("significant").itertuples() if tests else []
-    beats = {(t.a, t.b) if t.difference > 0 else (t.b, t.a) for t in real}
+    beats = {(t.a, t.b) if scale.sign * t.difference > 0 else (t.b, t.a) for t in real}
     table = pd.DataFrame(
         {
             "rank": 1 + sum(loser == i for _, loser in beats),
@@ -205,9 +212,9 @@ def leaderboard(
             )
         }
         | {status: int((clean[i] == status).sum()) for status in FAILURES}
-        | {"failed": failed}
+        | {"failed": failed, "n": items}
         for i, run in enumerate(runs)
     )
     if hopeless(len(tests), events := scale.events, method):
         table["tied_with"] = f"all: {events} events are too few to rank {len(runs)} models"
-    return table.sort_values("value", ascending=False, kind="stable", ignore_index=True)
+    return table.sort_values("value", ascending=scale.lower_is_better, kind="stable", ignore_index=True)

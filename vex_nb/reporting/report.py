@@ -17,8 +17,8 @@ import pandas as pd
 from ..base.display import Findings, block, render
 from ..base.kinds import gold_title
 from ..metrics.bootstrap import by_class
-from ..metrics.predictions import FAILURES, confusion, fair_gold, golds_of
-from ..metrics.scores import readable
+from ..metrics.predictions import confusion, fair_gold, golds_of
+from ..metrics.scores import readable, shown_failures
 from ..perturbation.transforms import GROUP_NAMES
 from .meaning import ENTAILMENT_MODELS, MEANING_SAMPLE, entailment_model
 from .robustness import Drops, main_measure, robustness, ssa
@@ -135,7 +135,7 @@ class Overview(Findings):
             rows.append(
                 {"model": run.name, metric: row["score"], "95% interval": row["95% interval"]}
                 | dict(zip(derived["metric"].str.replace("_", " "), derived["score"], strict=True))
-                | {"rows": len(run.clean), **row[list(FAILURES)]}
+                | {"rows": len(run.clean), **row[shown_failures(scores)]}
                 | {"seconds": round(run.info["usage"]["seconds"])}
             )
         measured = dict.fromkeys(f"Measured on {run.info['data']['description']}" for run in runs)
@@ -182,13 +182,12 @@ def ssa_findings(*runs: Run) -> Findings:
         return label_findings(runs[0])
     tables = [ssa(run).round(2).reset_index(names="quantity").assign(model=run.name) for run in runs]
     lines = [runs[0].summary()[0], "delta is in points, otr in percent, and ssa = delta x otr / 100."]
-    lines += [f"{run.name}: rows whose request failed are left out." for run in runs if not run.complete]
+    lines += [f"{run.name}: rows whose request failed are left out." for run in runs if run.failed_requests]
     for run in runs:
         scores, (_, gold, metric) = readable(run.scores()), main_measure(run)
+        scores["silent"] = scores[shown_failures(scores)].sum(axis=1)
         for s in scores[(scores["metric"] == metric) & (scores["gold"] == (gold or ""))].itertuples():
-            lines.append(
-                f"{run.name}, {s.condition}: {metric} {s.score}, {sum(s[-4:])} rows without a verdict."
-            )
+            lines.append(f"{run.name}, {s.condition}: {metric} {s.score}, {s.silent} rows without a verdict.")
     return Findings(
         "Entity shift", lines, pd.concat(tables)[["model", "quantity", "value", "ci_low", "ci_high"]]
     )

@@ -23,7 +23,7 @@ from ..perturbation.captions import TRUE_CAPTION
 from ..perturbation.transforms import GROUPS, PRESETS
 from .comparisons import headline_measure
 from .meaning import meaning_kept
-from ..running.editions import made_earlier
+from ..running.migrations import from_first_release
 from ..running.runs import Run
 
 # %% ../../nbs/lib/reporting/robustness.ipynb #4974ede3
@@ -97,7 +97,7 @@ def _follows(pairs: pd.DataFrame, gold: str) -> float:
 
 def _changes(run: Run, condition: str) -> dict[str, float]:
     change = dict(run.info["changes"].get(condition, {}))
-    if made_earlier(run.info):  # these two were other quantities
+    if from_first_release(run.info):  # these two were other quantities
         change |= {"words": np.nan, "pixels": np.nan}
     return {f"{what}_changed": share for what, share in change.items()}
 
@@ -112,7 +112,7 @@ def robustness(run: Run, metric: str | None = None, entailment: str | bool = Tru
     if not names:
         raise VexError("This run has no condition beside clean. Run it with perturb='all' (--perturb all).")
     if (
-        made_earlier(run.info)
+        from_first_release(run.info)
         and kind_of(run.info["data"]["kind"]).negated
         and any("negation" in n for n in names)
     ):

@@ -15,7 +15,8 @@ from typing import Any
 import pandas as pd
 
 from ..base.hashing import digest
-from ..running.runs import Run
+from ..generation.model import UNVERSIONED
+from ..running.runs import Run, without_superseded
 
 # %% ../../nbs/lib/reporting/study.ipynb #3fce036e
 def _settings(run: Run) -> dict[str, Any]:
@@ -69,8 +70,11 @@ def _difference(run: Run, namesakes: Sequence[Run]) -> str:
         if any(_settings(other).get(name) != value for other in namesakes):
             words = {"task": str(value).rpartition("-")[2], "max_new_tokens": f"{value} tokens"}
             words["method"] = f"version {str(value)[:6]}"
+            words[UNVERSIONED] = f"values {str(value)[:6]}"
             words["scoring"] = "scoring" if value else "writing"
             said.append(words.get(name) or f"{name.removesuffix('_hash')} {str(value)[:12]}")
+    if any(word.startswith("code ") for word in said):
+        said = [word for word in said if not word.startswith("values ")]
     if any(other.task != run.task for other in namesakes):
         said = [word for word in said if not word.startswith("template")]
     if any(other is not run and _settings(other) == _settings(run) for other in namesakes):
@@ -83,7 +87,7 @@ class Study:
 
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         groups = defaultdict[str, list[list[Run]]](list)
-        for run in runs:
+        for run in without_superseded(list(runs)):
             known = groups[digest(run.name, run.info["data"]["hash"], _settings(run))]
             group = next((group for group in known if all(_agree(run, other) for other in group)), None)
             known.append([run]) if group is None else group.append(run)
@@ -101,7 +105,7 @@ class Study:
                 sections[data["hash"]] = name + f" [{data['hash'][:6]}]" * (name in sections.values())
             namesakes = [r for r in merged if r.name == run.name and r.info["data"]["hash"] == data["hash"]]
             marks = ", ".join(
-                filter(None, [_difference(run, namesakes), "" if run.complete else "incomplete"])
+                filter(None, [_difference(run, namesakes), "incomplete" if run.failed_requests else ""])
             )
             model = run.info["model"] | {
                 "name": run.name + f" ({marks})" * bool(marks),

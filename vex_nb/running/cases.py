@@ -39,13 +39,21 @@ def cases_of(
             if needs_image and original.image is None:  # an error, and not a quiet text-only row
                 request = replace(request, image=Picture(f"of {item.id}, which the data lacks"))
             prompt = first.prompt if request.prompt == first.prompt else request.prompt
-            yield Case(name, seed, item, replace(request, prompt=prompt, seed=seed))
+            yield Case(name, seed, item, replace(request, prompt=prompt, seed=seed), item != original)
 
 # %% ../../nbs/lib/running/cases.ipynb #2b60c120
+def _without_dated_evidence(item: Item) -> Item:
+    return replace(item, evidence=tuple(entry for entry in item.evidence if not entry.published))
+
+
 def samples_of(setup: Setup) -> dict[int, Dataset]:
     data, size = (
         (setup.data.head(limit), None) if (limit := setup.options.limit) else (setup.data, setup.task.sample)
     )
+    if any(item.evidence and setup.library.lacks_cut_off(item) for item in data):
+        data = data.with_items(
+            _without_dated_evidence(i) if setup.library.lacks_cut_off(i) else i for i in data
+        )
     draw = balanced_sample if kind_of(data.kind).layout == "article" else event_sample
     return {seed: draw(data, size, seed) if size else data for seed in setup.task.seeds}
 

@@ -9,6 +9,7 @@ __all__ = ['evaluate', 'estimate']
 import inspect
 from typing import Any
 
+from ..base.errors import log
 from ..base.files import PathLike
 from ..base.items import Dataset
 from ..generation.caps import Budget
@@ -31,10 +32,14 @@ def evaluate(
 ) -> Run:
     """Evaluate `model` (a spec, a `Model` or a function) on `data`, by default the demo data.
 
-    Replies are cached, so calling again after an interruption goes on where it stopped. The defaults of a
-    task's options are those below, unless the task has its own.
+    Replies are cached, so calling again after an interruption goes on where it stopped. Those of your own
+    function or `Model` outlast a finished run only under a `version`. The defaults of a task's options are
+    those below, unless the task has its own.
     """
-    return Plan(model, data, task, max_cost=max_cost, **options).run(out, overwrite)
+    run = Plan(model, data, task, max_cost=max_cost, **options).run(out, overwrite)
+    for warning in run.info["warnings"]:
+        log.warning(f"{run.name}: {warning}")
+    return run
 
 
 evaluate.__doc__ = inspect.cleandoc(evaluate.__doc__ or "") + "".join(

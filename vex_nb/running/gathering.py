@@ -69,8 +69,8 @@ class Totals(Job):
 
     _BLANK = Request("")
 
-    def __init__(self, model: Model, cache: PathLike | None) -> None:
-        super().__init__(model, cache=cache)
+    def __init__(self, model: Model, cache: PathLike | None, work: str = "") -> None:
+        super().__init__(model, cache=cache, work=work)
         self._sizes: dict[str, int] = {}
         self._settings: dict[str, Mapping[str, Any]] = {}
 

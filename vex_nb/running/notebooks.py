@@ -77,6 +77,12 @@ def execute(
     except papermill.PapermillExecutionError as error:
         if error.ename == "KeyboardInterrupt":
             raise KeyboardInterrupt from None
+        is_copy = source != shipped(f"nbs/{name}.ipynb")
+        if is_copy and error.ename in ("ImportError", "ModuleNotFoundError") and "vex_nb" in error.evalue:
+            raise VexError(
+                f"{source} was copied from an earlier vex_nb ({error.evalue}). Move it away, run `vex-nb init` for "
+                "a new copy, and carry over any edits of yours."
+            ) from None
         unexpected = f"Unexpected {error.ename}: {error.evalue}\nThe traceback is in {output}."
         raise VexError(error.evalue if error.ename in _EXPECTED else unexpected) from None
     except DeadKernelError:

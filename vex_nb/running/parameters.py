@@ -45,17 +45,15 @@ class NotebookOptions:
     in_domain: str | None = option(None, "the folder of that run", "--in-domain DIR")
 
 # %% ../../nbs/lib/running/parameters.ipynb #5d8bb3c8
-_FIRST = """task model data images evidence offsets columns labels day_first encoding limit seed perturb name base_url
-concurrency quantize template max_new_tokens context_length scoring options cache out overwrite max_cost batch shifter
-curve split alpaca share in_domain"""
 _OWN = declared(NotebookOptions, DataOptions, RunOptions)
 _FLAGGED = {
     name: replace(each, kind=each.kind | None, default=None) for name, each in OPTIONS.items() if each.flag
 }
-_ALL = _FLAGGED | {name: each for name, each in _OWN.items() if each.flag or name == "task"}
-PARAMETERS = {name: _ALL[name] for name in (*_FIRST.split(), *_ALL)}
+_UNFLAGGED = [name for name, each in _OWN.items() if not each.flag and name != "task"]
+PARAMETERS = {name: each for name, each in _OWN.items() if name not in _UNFLAGGED}
+PARAMETERS |= {name: each for name, each in _FLAGGED.items() if name not in PARAMETERS}
 _Fields: Any = make_dataclass(
-    "Fields", [(p.name, p.kind, p.default) for p in PARAMETERS.values()], frozen=True
+    "Fields", [(p.name, p.kind, p.default) for p in PARAMETERS.values()], frozen=True, kw_only=True
 )
 
 # %% ../../nbs/lib/running/parameters.ipynb #9600a6e5
@@ -92,14 +90,6 @@ class Parameters(_Fields):  # type: ignore[misc]
     def settings(self) -> dict[str, Any]:
         """The options for `evaluate` that were given, but for where it writes."""
         given = {name: getattr(self, name) for name in _FLAGGED if name not in ("out", "overwrite")}
-        if (
-            self.train
-            and not isinstance(self.train, Dataset)
-            and not benchmark_of(find_task(self.task).kind).splits
-        ):
-            given["train"] = Parameters(
-                **vars(self) | {"data": self.train}
-            ).load()  # with the data's own columns and labels
         return dict(self.options or {}) | {name: value for name, value in given.items() if value is not None}
 
     def plan(self, dry: bool = False, shard: Sequence[int] = (0, 1)) -> Plan:

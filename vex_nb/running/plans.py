@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..base.code import steady
-from ..base.errors import Stopped, VexError, log
+from ..base.errors import Stopped, VexError
 from ..base.files import PathLike, read_stored, slug
+from ..base.fingerprint import before_running, fingerprint
 from ..base.hashing import digest
 from ..base.items import Dataset, Item
 from ..base.progress import Progress
@@ -29,17 +29,19 @@ from ..generation.api.remote import Remote
 from ..generation.api.serving import keeping_server
 from ..generation.caps import caps
 from ..generation.jobs import UNSENT, Answers, Backlog, Job, charge, total_estimate
-from ..generation.model import Reply, Request, for_model
+from ..generation.model import UNVERSIONED, Request, for_model
 from ..generation.specs import get_model
 from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
+from ..methods.library import Library
 from ..methods.rounds import Rounds
+from ..methods.search_functions import StoredSearch
 from ..perturbation.captions import TRUE_CAPTION, WrittenCaptions
 from ..perturbation.changes import change_sample, measure_change, shrunk
 from ..perturbation.conditions import Transform
 from ..perturbation.entities import shift_requests
 from .cases import cases_of, parts_of_run, piecewise, samples_of, shard_of
-from .editions import move_aside, outdated
+from .folders import check_folder
 from .gathering import Order, Spool, Totals, id_marks
 from .options import Setup
 from vex_nb.running.recording import (
@@ -53,14 +55,21 @@ from vex_nb.running.recording import (
     task_record,
     usage_of,
     warnings_of,
+    with_data_columns,
     with_evidence,
-    with_item_scores,
 )
 from .runs import Run
-from .sources import search_columns, search_record
-from .storage import RUN_FORMAT, check_folder
+from .searches import search_columns, search_record, search_warnings
+from .storage import RUN_FORMAT
 
 # %% ../../nbs/lib/running/plans.ipynb #55b8286b
+class _Hashes(NamedTuple):
+    """`command` is the `id` without the values that unversioned code reads, which may change from call to call."""
+
+    id: str
+    command: str
+
+
 class Plan(Setup):
     """All the cases of a run, and the `job` that answers them. Takes the arguments of `evaluate`.
 
@@ -80,7 +89,7 @@ class Plan(Setup):
         self.stretches = [slice(None)] if self.method else parts_of_run(self.samples, len(self.conditions))
         self._transforms = {name: piecewise(each, self.samples) for name, each in self.conditions.items()}
         if len(self.stretches) == 1:
-            self.id = self._whole_id()
+            self.hashes = self._hashes_of_whole()
 
     def _cases(self, conditions: Mapping[str, Transform], samples: Mapping[int, Dataset]) -> list[Case]:
         cases = cases_of(self.task, conditions, samples)
@@ -92,26 +101,55 @@ class Plan(Setup):
 
     @cached_property
     def job(self) -> Job | Rounds:
-        job = Job(
-            self.model, [] if self.method else [case.request for case in self.cases], self.options.cache
-        )
+        requests = [] if self.method else [case.request for case in self.cases]
+        job = Job(self.model, requests, self.options.cache, self.work)
         if not self.method:
             return job
         items = ((blind(case.item, self.data.kind), case.seed) for case in self.cases)
-        return Rounds(self.method, job, self.task, items, self.options.max_calls, self.library)
-
-    def _id(self, keys: Sequence[str], golds: Sequence[Any], *more: Any) -> str:
-        return digest(self.model.identity(), keys, golds, task_record(self.task)["parser"], *more)
-
-    def _whole_id(self) -> str:
-        job, golds = self.job, list(map(id_marks, self.cases))
-        if isinstance(job, Job):
-            return self._id(job.keys, golds)
-        keys, days = (
-            [job.jobs[0].key(case.request) for case in self.cases],
-            [case.item.date for case in self.cases],
+        return Rounds(
+            self.method,
+            job,
+            self.task,
+            items,
+            self.options.max_calls,
+            self.library,
+            self._libraries(),
+            self.unexplained_labels,
         )
-        return self._id([], golds, keys, self.data.fingerprint(), steady(job.mark()), *self.sources(), days)
+
+    def _libraries(self) -> list[Library]:
+        """Each case's library, if the corpus is pooled. A condition that changes evidence changes the whole pool."""
+        if self.pool is None:
+            return []
+        clean = {
+            (case.item.id, case.item.offset): case.item for case in self.cases if case.condition == "clean"
+        }
+        changing = dict.fromkeys(
+            (case.condition, case.seed)
+            for case in self.cases
+            if case.item.evidence != clean[case.item.id, case.item.offset].evidence
+        )
+        shift_of_items = self.shift.result
+        libraries = {
+            key: self.library.pooling(self.conditions[key[0]](self.pool, key[1])) for key in changing
+        }
+        self.shift.result = shift_of_items
+        return [libraries.get((case.condition, case.seed), self.library) for case in self.cases]
+
+    def _hashes(self, keys: Sequence[str], golds: Sequence[Any]) -> _Hashes:
+        asked = [digest(keys, golds), task_record(self.task)["parser"], self.data.positive]
+        values: list[object] = []
+        if self.method:
+            dates = [item.date for item in self.data]
+            code = fingerprint(self.method, values=False)
+            asked += [self.data.fingerprint(), dates, self.method_name, code, self.sources(values=False)]
+            values = [before_running(fingerprint(self.method)), self.sources()]
+        return _Hashes(digest(self.model.identity(), asked, values), digest(self.model_command(), asked))
+
+    def _hashes_of_whole(self) -> _Hashes:
+        job = self.job
+        keys = job.keys if isinstance(job, Job) else [job.jobs[0].key(case.request) for case in self.cases]
+        return self._hashes(keys, [id_marks(case) for case in self.cases])
 
     def parts(self) -> Iterator[tuple[list[Case], Job]]:
         """Each part's cases, and their job."""
@@ -119,12 +157,12 @@ class Plan(Setup):
         for stretch in self.stretches:
             samples = {seed: each.with_items(each.items[stretch]) for seed, each in self.samples.items()}
             cases = self._cases(self._transforms, samples)
-            job = Job(self.model, [case.request for case in cases], self.options.cache)
+            job = Job(self.model, [case.request for case in cases], self.options.cache, self.work)
             job.gauge = gauge = gauge or job.gauge
             yield cases, job
 
     @cached_property
-    def id(self) -> str:
+    def hashes(self) -> _Hashes:
         """Of a run in parts. On the way, its cap learns what has been spent."""
         order = Order(self.conditions, self.samples)
         with Progress("Looking through the requests", len(self.stretches)) as progress:
@@ -132,7 +170,7 @@ class Plan(Setup):
                 order.add(cases, job.keys)
                 charge(job, self.budget)
                 progress.update()
-        return self._id(*order.marks())
+        return self._hashes(*order.marks())
 
     def estimate(self) -> dict[str, Any]:
         """The requests, tokens and cost still to come, a paid shifter's and captioner's included."""
@@ -150,14 +188,16 @@ class Plan(Setup):
 
     def default_folder(self) -> Path:
         """A folder of its own under `outputs`."""
-        return folder("outputs") / slug(self.task.name) / f"{slug(self.short_name)}-{self.id[:8]}"
+        unversioned = UNVERSIONED in self.model.identity() or self.has_unversioned_search
+        mark = self.hashes.command if unversioned else self.hashes.id
+        return folder("outputs") / slug(self.task.name) / f"{slug(self.short_name)}-{mark[:8]}"
 
     def _claim(self, path: Path, overwrite: bool) -> None:
-        if not (path / "run.json").exists():
-            return check_folder(path, "", overwrite)
-        if reasons := outdated(path, self, self.data, self.id):
-            move_aside(path, reasons)
-        return check_folder(path, self.id, overwrite)
+        record = None
+        if (path / "run.json").exists():
+            rows = len(self.conditions) * sum(map(len, self.samples.values()))
+            record = self.outline(rows) | self.hashes._asdict()
+        check_folder(path, record, overwrite)
 
     def run(self, out: PathLike | Callable[[], Path] | None = None, overwrite: bool = False) -> Run:
         """Get the replies, and save the run if `out` is given. That may be `default_folder`
@@ -177,8 +217,10 @@ class Plan(Setup):
                 self.shift.result.save(path / "shifted")
         if answers.stopped:
             raise Stopped(str(answers.stopped)) from None
-        if not run.complete:
-            log.warning(run.info["warnings"][0])
+        for job in answers.jobs:
+            job.cache.finish()
+        if isinstance(self.library.corpus, StoredSearch):
+            self.library.corpus.finish()
         return run
 
 # %% ../../nbs/lib/running/plans.ipynb #32323887
@@ -199,6 +241,7 @@ def _tables(plan: Plan, answers: Answers) -> tuple[pd.DataFrame, pd.DataFrame | 
     for name in ("prompt_tokens", "completion_tokens", "cost"):
         known = calls[name].notna().groupby(level=0).all()
         table[name] = calls[name].groupby(level=0).sum().where(known).reindex(table.index, fill_value=0)
+    table["crashed"] = [ask.crashed for ask in job.asks]
     if job.library.corpus is not None:
         table = table.assign(**search_columns(job.asks))
     return with_evidence(table, [ask.evidence for ask in job.asks]), calls.reset_index(drop=True)
@@ -234,12 +277,12 @@ def _whole(plan: Plan) -> _Outcome:
 @keeping_server()
 def _in_parts(plan: Plan) -> _Outcome:
     totals, order, stopped = (
-        Totals(plan.model, plan.options.cache),
+        Totals(plan.model, plan.options.cache, plan.work),
         Order(plan.conditions, plan.samples),
         None,
     )
     if caps(plan.budget) and any(totals.cache.folder.rglob("*.jsonl")):
-        plan.id  # noqa: B018 (which charges the cap)
+        plan.hashes  # noqa: B018 (which charges the cap)
     spool, changed = Spool(totals.cache.folder), defaultdict[str, list[Item]](list)
     first, rows = (
         next(iter(plan.samples.values())),
@@ -263,7 +306,7 @@ def _in_parts(plan: Plan) -> _Outcome:
                 )
             progress.show(done)
     keys, golds = order.marks()
-    plan.id = plan._id(keys, golds)
+    plan.hashes = plan._hashes(keys, golds)
     return _Outcome(spool.table(order.rows), None, [totals], keys, changed, stopped)
 
 # %% ../../nbs/lib/running/plans.ipynb #c9c84491
@@ -312,6 +355,34 @@ def _idle(plan: Plan, outcome: _Outcome) -> list[str]:
     return found
 
 # %% ../../nbs/lib/running/plans.ipynb #5b74f250
+def _blank_date_warnings(plan: Plan) -> list[str]:
+    blank = [item for item in plan.data if plan.library.lacks_cut_off(item)]
+    looks_things_up = plan.library.corpus is not None or plan.library.examples is not None
+    if not any(looks_things_up or any(entry.published for entry in item.evidence) for item in blank):
+        return []
+    return [
+        f"{len({item.id for item in blank}):,} items have a blank date, such as {blank[0].id}, and so were shown no dated "
+        "evidence, documents or examples. Fill in their dates, or accept later news with allow_undated=True."
+    ]
+
+
+def _unversioned_record(
+    plan: Plan, jobs: Sequence[Job], table: pd.DataFrame, asked: Mapping[str, str]
+) -> dict[str, Any]:
+    """Code without a version may answer the same requests differently, so its answers become part of the hashes."""
+    answers = pd.util.hash_pandas_object(table.filter(regex="^(prediction$|status$|p_)"), index=False)
+    by_condition = {name: digest(part.tolist()) for name, part in answers.groupby(table["condition"])}
+    folders = [job.cache.folder for job in jobs if job.cache.unversioned]
+    if isinstance(plan.library.corpus, StoredSearch) and plan.has_unversioned_search:
+        folders.append(plan.library.corpus.journal.folder)
+    return {
+        "id": digest(plan.hashes.id, by_condition),
+        "command": plan.hashes.command,
+        "asked": {name: digest(keys, by_condition[name])[:12] for name, keys in asked.items()},
+        "unversioned": [path.name for path in folders],
+    }
+
+
 def _recorded(plan: Plan, outcome: _Outcome) -> Run:
     (table, calls, jobs, *_), data, before = outcome, plan.data, next(iter(plan.samples.values())).items
     changes = {
@@ -321,15 +392,13 @@ def _recorded(plan: Plan, outcome: _Outcome) -> Run:
     model, *others = (
         {"name": j.model.name, "spec": j.model.spec, "identity": j.cache.identity} for j in jobs
     )
-    table, benchmark = with_item_scores(table, data), benchmark_of(data.kind)
+    table, benchmark = with_data_columns(table, data), benchmark_of(data.kind)
     warnings = warnings_of(plan.task, table, table if calls is None else calls)
     warnings += [*(line for job in jobs for line in doubts_about(job)), *_idle(plan, outcome), *plan.warnings]
     named = answered_as([reply for key in jobs[0].requests if (reply := jobs[0].reply(key))])
     strangers = (
         [each for each in named if not plan.model.is_named(each)] if isinstance(plan.model, Remote) else []
     )
-    if strangers:
-        log.warning(plan.model.doubts([Reply(sent={"model": each}) for each in strangers])[0])
     name = plan.name + f" (answered as {', '.join(strangers)})" * bool(strangers)
     found = {
         key: value
@@ -337,7 +406,7 @@ def _recorded(plan: Plan, outcome: _Outcome) -> Run:
         if value
     }
     info: dict[str, Any] = run_record(
-        plan.id, model | {"name": name} | plan.model.about() | found, plan.task, data, table
+        plan.hashes.id, model | {"name": name} | plan.model.about() | found, plan.task, data, table
     ) | {
         "conditions": list(plan.conditions),
         "metrics": [*benchmark_of(data.kind).metrics, *plan.metrics],
@@ -348,17 +417,32 @@ def _recorded(plan: Plan, outcome: _Outcome) -> Run:
         "warnings": warnings,
     }
     info |= {"train": plan.trained_on} if plan.trained_on else {}
+    info |= {"stopped": True} if outcome.stopped else {}
     if plan.method and isinstance(plan.job, Rounds):
-        searched, doubts = search_record(plan.library, plan.job.asks)
-        code = digest(steady(plan.job.mark()), *plan.sources())
-        info |= searched | {"method": {"name": plan.method_name, "code": code, "other_models": others}}
-        info["warnings"] += doubts
+        asks = plan.job.asks
+        saw_gold = sum(
+            ask.saw_gold_evidence
+            for ask, case in zip(asks, plan.cases, strict=True)
+            if case.condition == "clean"
+        )
+        info["method"] = {
+            "name": plan.method_name,
+            "code": digest(before_running(plan.job.mark()), plan.sources()),
+            "other_models": others,
+            "saw_gold_evidence": saw_gold,
+        }
+        info |= search_record(plan.library, asks)
+        warnings += search_warnings(plan.library, asks)
+    warnings += _blank_date_warnings(plan)
+    if plan.has_unversioned_search or any(job.cache.unversioned for job in jobs):
+        info |= _unversioned_record(plan, jobs, table, info["asked"])
     run = Run(
         table, info | {"model": without_keys(info["model"])}, None, data, _calls=calls, metrics=plan.metrics
     )
     if benchmark.official and "evidence" not in table:
         warnings.append(
-            f"No evidence came with the verdicts, which {benchmark.official} needs. Try a method that searches."
+            f"{benchmark.official} needs evidence that the system found by itself, and none came with the verdicts. "
+            "Try a method that searches an outside corpus."
         )
     run.info["cautions"] = list(benchmark.cautions(run) if benchmark.cautions else ())
     warnings += run.info["cautions"]

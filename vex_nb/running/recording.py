@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['CALL_COLUMNS', 'Case', 'image_mark', 'predictions_table', 'with_evidence', 'evidence_of', 'with_item_scores',
-           'costs_once', 'calls_table', 'warnings_of', 'doubts_about', 'usage_of', 'settings_sent', 'task_record',
-           'versions', 'run_record']
+           'with_clusters', 'with_data_columns', 'costs_once', 'calls_table', 'warnings_of', 'doubts_about', 'usage_of',
+           'settings_sent', 'task_record', 'versions', 'run_record']
 
 # %% ../../nbs/lib/running/recording.ipynb #4e80befe
 import json
@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..base.errors import VERSION, log
+from ..base.errors import VERSION
 from ..base.hashing import digest
 from ..base.images import Picture
 from ..base.items import Dataset, Evidence, Item
+from ..data.clusters import event_clusters
 from ..data.documents import evidence_list, evidence_record
 from ..generation.budget import costs_of, price_of
 from ..generation.fitting import without
@@ -34,6 +35,7 @@ from ..methods.ask import Call, by_label
 from ..methods.benchmark import benchmark_of
 from ..methods.parsing import PARSER_VERSION, parse_verdict
 from ..methods.tasks import STATUSES, Task
+from ..metrics.predictions import default_positive, outcomes
 from .storage import RUN_FORMAT
 
 # %% ../../nbs/lib/running/recording.ipynb #e67f3015
@@ -44,6 +46,7 @@ class Case(NamedTuple):
     seed: int
     item: Item
     request: Request
+    changed: bool = False  # whether the condition changed the item
 
 
 def _exchange(request: Request, reply: Reply, prompts: dict[str, str]) -> dict[str, Any]:
@@ -87,7 +90,7 @@ def image_mark(image: Picture) -> str:
 def predictions_table(task: Task, cases: Sequence[Case], replies: Sequence[Reply]) -> pd.DataFrame:
     """A row for each case."""
     rows, prompts = [], dict[str, str]()
-    for (condition, seed, item, request), reply in zip(cases, replies, strict=True):
+    for (condition, seed, item, request, changed), reply in zip(cases, replies, strict=True):
         exchange = _exchange(request, reply, prompts)
         verdict, strict, status = task.read(reply, exchange["prompt"])
         rows.append(
@@ -98,6 +101,7 @@ def predictions_table(task: Task, cases: Sequence[Case], replies: Sequence[Reply
                 "prediction": verdict,
                 "status": status,
                 "strict": strict,
+                "changed": changed,
             }
             | {f"gold_{gold}": label for gold, label in item.labels.items()}
             | exchange
@@ -142,6 +146,22 @@ def with_item_scores(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
         rows.append(scores_of(item, verdict, evidence_of(row)) if item.labels else {})
     return table.assign(**pd.DataFrame(rows, table.index, dtype=float).add_prefix("score_"))
 
+# %% ../../nbs/lib/running/recording.ipynb #de20a6ef
+def with_clusters(table: pd.DataFrame, clusters: Mapping[str, str]) -> pd.DataFrame:
+    """`table` with the column `cluster_id`, if any of its events repeat a story."""
+    if not clusters:
+        return table
+    return table.assign(cluster_id=table["event_id"].map(clusters).fillna(table["event_id"]).astype(str))
+
+
+def with_data_columns(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """`table` with its official scores, and with the columns `positive` and `cluster_id` where they apply."""
+    table = with_clusters(with_item_scores(table, data), event_clusters(data))
+    positive = data.positive or default_positive(next(iter(data.label_sets.values())), data.kind)
+    if positive:
+        table = table.assign(positive=pd.Series(positive, table.index, dtype="category"))
+    return table
+
 # %% ../../nbs/lib/running/recording.ipynb #a25a7e34
 def costs_once(calls: Iterable[tuple[Job, str]]) -> list[float | None]:
     """The cost of each (job, key), and 0 where it has come before."""
@@ -175,19 +195,15 @@ def calls_table(cases: Sequence[Case], calls: Sequence[Sequence[Call]]) -> pd.Da
 def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[str]:
     """Plain sentences about anything in the predictions `table` or its `calls` that bears on the scores."""
     found, total, counts = [], len(table), table["status"].value_counts()
-    if errors := Counter(
-        error.partition("\n\n")[0] for error in table.loc[table["status"] == "error", "error"]
-    ):
-        raised = table["error"].str.contains("\n\nTraceback", regex=False).any()
-        cure = (
-            "The method raised: see the error column"
-            if raised
-            else "Run the same command again to retry only those"
-        )
-        found.append(
-            f"{counts['error']:,} of {total:,} rows got no reply and count as wrong, but are left out of comparisons. {cure}. "
-            f"Commonest cause: {errors.most_common(1)[0][0]}"
-        )
+    endings = {
+        "error": "got no reply and count as wrong, but are left out of comparisons. Run the same command again to retry",
+        "crashed": "count as wrong, because the method raised an exception. The error column has the tracebacks",
+    }
+    for outcome, ending in endings.items():
+        errors = table.loc[outcomes(table) == outcome, "error"]
+        if len(errors):
+            cause = Counter(error.partition("\n\n")[0] for error in errors).most_common(1)[0][0]
+            found.append(f"{len(errors):,} of {total:,} rows {ending}. Commonest cause: {cause}")
     if cut := int((calls["finish"] == "length").sum()):
         limit = (
             "their limit of" if "step" in calls else f"the limit of {task.max_new_tokens}"
@@ -226,12 +242,6 @@ def doubts_about(job: Job) -> list[str]:
             f"The server may have truncated {len(cut):,} prompts: it counted {cut[0][1]:,} tokens where we "
             f"sent about {cut[0][0]:,}. Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH)."
         )
-    if "code" in job.cache.identity and (reused := len(stored.keys() - job.fresh)):
-        found.append(
-            f"{reused:,} stored replies of {job.model.name} were reused from the cache. If weights, files or a service "
-            "that it reads have changed, give it a new version= (a Model: another identity)."
-        )
-        log.warning(found[-1])
     return found
 
 # %% ../../nbs/lib/running/recording.ipynb #b8dffb61
@@ -263,10 +273,10 @@ def settings_sent(replies: Sequence[Reply]) -> list[dict[str, Any]]:
 
 # %% ../../nbs/lib/running/recording.ipynb #f95666da
 def task_record(task: Task) -> dict[str, Any]:
-    """The task's fields, as JSON. Those added since the first format appear only when they are used."""
-    record = {f.name: getattr(task, f.name) for f in fields(task) if not f.kw_only or getattr(task, f.name)}
+    """The task's fields, as JSON."""
+    record = {each.name: getattr(task, each.name) for each in fields(task)}
     parser = f"{task.parser.__module__}.{getattr(task.parser, '__qualname__', 'parser')}"
-    record["parser"] = "vex_nb.parsing.parse_verdict" if task.parser is parse_verdict else parser
+    record["parser"] = "default" if task.parser is parse_verdict else parser
     return record | {
         "labels": list(task.labels),
         "seeds": list(task.seeds),
@@ -309,6 +319,7 @@ def run_record(
         "data": {"name": data.name, "kind": data.kind, "hash": data.fingerprint(), "description": repr(data)}
         | {"labelled_by": data.labelled_by, "notes": list(data.notes), "definitions": dict(data.definitions)}
         | {"label_sets": {gold: list(labels) for gold, labels in data.label_sets.items()}}
+        | {"positive": data.positive}
         | terms,
         "statuses": {status: int((table["status"] == status).sum()) for status in STATUSES},
         "versions": versions(),

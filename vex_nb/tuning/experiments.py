@@ -14,16 +14,15 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from ..base.errors import VexError, log
-from ..base.files import PathLike, read_stored
+from ..base.files import PathLike
 from ..base.items import Dataset
 from ..base.options import declared, take
 from ..data.formats import Source
 from ..data.splits import split_articles
-from ..generation.local.hf import TRAINING_FORMAT, HFModel
+from ..generation.local.hf import HFModel
 from ..generation.specs import ModelLike
 from ..methods.benchmark import benchmark_of, find_task
 from ..methods.tasks import Task
-from ..running.editions import made_earlier, move_aside
 from ..running.evaluation import evaluate
 from ..running.options import RunOptions, Setup
 from ..running.runs import Run
@@ -98,10 +97,7 @@ def instruction_tuning(
     setup, out = Tuning(model, data, task, **options), Path(out)
     parts = split_articles(setup.data, split)
     train, validation = (examples_of(parts[name], setup.task) for name in ("train", "validation"))
-    reasoned, old = sum(not each.answer.endswith("]]") for each in train), out / "adapter/training.json"
-    if reasoned and old.is_file() and made_earlier(read_stored(old, TRAINING_FORMAT)):
-        for part in filter(Path.is_dir, (out / "adapter", out / "after")):
-            move_aside(part, ["tuning left the data's rationales out"])
+    reasoned = sum(not each.answer.endswith("]]") for each in train)
     if setup.task.rationale and not setup.task.scoring and not reasoned:
         log.warning("The data has no rationale column, so the tuned model learns to give a verdict alone.")
     about = {"with_rationale": reasoned}

@@ -29,7 +29,8 @@ from ..generation.local.prompting import on_device
 from ..generation.model import EDITION, Reply
 from ..generation.simple import written
 from ..metrics.bootstrap import metrics_of
-from ..running.editions import made_earlier, move_aside
+from ..running.folders import set_aside
+from ..running.migrations import from_earlier_release, from_first_release
 from .examples import Example
 
 # %% ../../nbs/lib/tuning/training.ipynb #ac199c77
@@ -185,6 +186,28 @@ class Learner:
         }
 
 # %% ../../nbs/lib/tuning/training.ipynb #1424b556
+def _set_outdated_aside(folder: Path, record: Mapping[str, Any], model: HFModel) -> None:
+    """Set aside an earlier release's adapter for this same experiment, if it did not learn what `record` describes."""
+    if not (folder / "training.json").is_file():
+        return
+    old = read_stored(folder / "training.json", TRAINING_FORMAT)
+    same_experiment = (
+        old["base"]["model"] == record["base"]["model"] and old["examples"] == record["examples"]
+    )
+    same_settings = all(record["settings"][name] == old["settings"][name] for name in _LEARNING_SETTINGS)
+    if not (from_earlier_release(old) and same_experiment and same_settings):
+        return
+    if old["id"] != record["id"] or (from_first_release(old) and model.corrections(True)):
+        files = [
+            path for pattern in ("training.*", "adapter_*", "checkpoint.*") for path in folder.glob(pattern)
+        ]
+        reason = f"The adapter in {folder} was trained by an earlier release, on examples that have since been corrected."
+        set_aside(files, folder, reason)
+
+
+_LEARNING_SETTINGS = ("rank", "alpha", "learning_rate", "batch_size", "epochs", "max_steps", "training_seed")
+
+
 def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
     """Claim the folder. Returns the record of this same training, if it has finished."""
     path = folder / "training.json"
@@ -273,17 +296,7 @@ def finetune(
         "examples": len(examples),
         **(about or {}),
     }
-    old = (
-        read_stored(folder / "training.json", TRAINING_FORMAT) if (folder / "training.json").is_file() else {}
-    )
-    same = (
-        old
-        and made_earlier(old)
-        and old["base"]["model"] == model.identity()["model"]
-        and old["examples"] == len(examples)
-    )
-    if same and (reasons := model.corrections(True)):
-        move_aside(folder, reasons)
+    _set_outdated_aside(folder, record, model)
     if done := _open(folder, record, overwrite):
         return done
     learner = Learner(model, settings)

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...base.code import all_code
 from ...base.errors import VexError, unknown
 from ...base.files import slug
+from ...base.fingerprint import fingerprint
 from ...base.hashing import digest
+from ...base.images import BadImage
 from ...base.items import Dataset
-from ...base.kinds import kind_of
 from ...base.options import check_limits, declared, option, take
 from ...base.settings import sections
 from ...generation.api.secrets import check_no_secrets
@@ -103,6 +103,7 @@ class Cell:
     data: Dataset | None = field(default=None, repr=False, compare=False)
     given: Parameters = field(default_factory=Parameters, repr=False, compare=False)
     setup: Setup | None = field(default=None, repr=False, compare=False)
+    images: str = ""  # a hash of the content of the images that it shows
 
     def pieces(self, cluster: bool) -> int:
         """How many shards to make. Left to us, that is one on a single machine."""
@@ -144,24 +145,29 @@ def _stamp(given: Parameters, setup: Setup, data: Dataset) -> str:
     place = Path(model.spec.partition(":")[2] or "?").expanduser()
     weights = find_checkpoint(str(place)).revision if isinstance(model, Local) and place.is_dir() else ""
     settings = {name: value for name, value in options.items() if name not in _TRANSPORT}
-    own = [all_code(each, containers=True) for each in (setup.method, *setup.metrics.values()) if each]
-    own += [digest(model.identity(), model.stamp())] if is_own(unaliased(given.model)[0]) else []
-    own += [digest(model.identity())] if getattr(model, "serve", None) and "serve" in model.identity() else []
-    own += [digest(data.label_sets, data.definitions)] if not kind_of(data.kind).label_sets else []
-    experiment = (given.images, given.split, given.alpaca, given.share)
+    own_code = [fingerprint(each) for each in (setup.method, *setup.metrics.values()) if each]
+    # Any other model is named by its spec and settings, without a look at its weights.
+    is_named_by_identity = is_own(unaliased(given.model)[0]) or getattr(model, "serve", None)
     return digest(
-        model.spec,
-        weights,
-        settings,
-        setup.task.template,
-        data.fingerprint(),
-        *experiment,
-        *own,
-        *setup.sources(),
+        [model.spec, weights, setup.model_command() if is_named_by_identity else None],
+        [settings, setup.task.template, own_code, setup.sources(values=False)],
+        [data.fingerprint(), data.label_sets, data.definitions, data.positive],
+        [given.images, given.split, given.alpaca, given.share],
     )
 
 # %% ../../../nbs/lib/running/sweeps/grid.ipynb #0d89ac99
-def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) -> Cell:
+def _image_hash(data: Dataset) -> str:
+    hashes = []
+    for image in dict.fromkeys(item.image for item in data if item.image):
+        try:
+            hashes.append(image.fingerprint())
+        except BadImage:
+            hashes.append("unreadable")
+    return digest(hashes)
+
+
+def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Any]) -> Cell:
+    """The cell with these parameters. `loaded` keeps data sets, and the hashes of their images, for other cells."""
     check_no_secrets(parameters)
     check_limits(axes)
     given = Parameters.of({"options": parameters})
@@ -191,13 +197,17 @@ def _cell(axes: Axes, parameters: dict[str, Any], loaded: dict[str, Dataset]) ->
         "total_cost": axes.total_cost,
     }
     name = f"{slug(what)}-{slug(setup.short_name)}-{digest(axes.notebook, given.task, _stamp(given, setup, used))[:8]}"
-    return Cell(name, axes.notebook, parameters, about | more, gpus, axes.shards, data, given, setup)
+    images = ""
+    if task.uses_image or setup.method:
+        key = f"images of {source}, up to {given.limit}"
+        images = loaded[key] = loaded.get(key) or _image_hash(used)
+    return Cell(name, axes.notebook, parameters, about | more, gpus, axes.shards, data, given, setup, images)
 
 # %% ../../../nbs/lib/running/sweeps/grid.ipynb #e096c63a
 def read_grid(name: str, settings: Mapping[str, Any] | None = None) -> list[Cell]:
     """The distinct cells of a sweep. `settings` replace those of its sections."""
     cells: dict[str, Cell] = {}
-    loaded: dict[str, Dataset] = {}
+    loaded: dict[str, Any] = {}
     for where, axes, body in list(_blocks(name, settings or {})):
         body |= {"seed": axes.seeds, "perturb": [each for each in axes.conditions or () if each != "clean"]}
         methods: list[Any] = axes.methods or [body.get("method")]

@@ -1,4 +1,4 @@
-"""Calls and commands as a user of version 0.1 wrote them. That version made `stored/0.1` from these."""
+"""The calls and commands from which earlier releases made `stored/0.1` and `stored/edition-2`."""
 
 import io
 from contextlib import contextmanager
@@ -28,12 +28,6 @@ max_new_tokens = 16
 scoring = no
 cache = cache
 """
-SWEEPS = {
-    "laptop": {},
-    "livefact": {"data": "demo"},
-    "vldbench": {"data": "demo", "limit": "9", "split": "outlet"},
-    "fakeddit": {"data": "demo", "sample": "8"},
-}
 BATCH = {"limit": 1, "batch": True, "cache": "batch"}
 TUNING = {"max_steps": 1, "rank": 1, "batch_size": 2, "scoring": True, "seed": 0, "cache": "cache"}
 
@@ -85,14 +79,14 @@ def drawn():
 
 
 def calls():
-    """Arguments of `evaluate`, by name, that between them reach every part of a key and of a run's id."""
+    """Arguments of `evaluate`, by name, that between them reach every part of a cache key."""
     own = vx.Task("own", "livefact", ("real", "fake"), "cls", "Is it so? {claim}")
     other = vx.Task("other", "posts", ("likely", "unlikely"), "text", "{evidence} {claim} {outlet}")
     posts = vx.Dataset("posts", articles(2).items)
     images = {"task": "vldbench-multimodal", "limit": 2}
-    demo, said = vx.demo_livefact(), ["real", "fake"]
+    demo = vx.demo_livefact()
     return {
-        "claims": (Keyed(), {"limit": 2, "perturb": ["all", "no-evidence"]}),
+        "claims": (Keyed(), {"limit": 2, "perturb": ["misspelling", "negation", "no-evidence"]}),
         "parts": (Keyed(samples=False), {"limit": 2, "scoring": True}),
         "offsets": (Keyed(), {"data": vx.slice_evidence(demo, [-1, 2]), "limit": 1}),
         "parser": (Keyed(), {"limit": 1, "parser": first_label, "template": "{claim}\n{evidence}"}),
@@ -104,7 +98,6 @@ def calls():
         "posts": (Keyed(), {"task": "fakeddit", "sample": 4, "max_new_tokens": 300}),
         "posts as text": (Keyed(), {"task": "fakeddit", "limit": 2, "uses_image": False}),
         "constant": ("always-fake", {"limit": 2}),
-        "function": (lambda prompt: said[len(demo) % 2], {"limit": 1, "name": "closure"}),
         "openai": ("openai:m", {"limit": 1, "base_url": f"{URL}/v1", "context_length": 270}),
         "anthropic": ("anthropic:m", images | {"base_url": URL, "thinking": True, "seed": 1}),
     }

@@ -27,6 +27,8 @@ def numbered(data, seed):
 
 
 class Wordy(vx.Model):
+    version = "1"
+
     def generate(self, requests, deliver):
         for at, request in enumerate(requests):
             said = ["Likely", "Unlikely", "Real", "Fake", "Hm"][(len(request.prompt) + request.seed) % 5]
@@ -52,7 +54,7 @@ def test_a_run_in_parts_is_the_same_run(options, monkeypatch):
     in_parts(monkeypatch)
     plan = Plan(Wordy(), cache="b", **options)
     parts = plan.run(plan.default_folder)
-    assert len(plan.stretches) > 2 and Plan(Wordy(), cache="b", **options).id == whole.info["id"]
+    assert len(plan.stretches) > 2 and Plan(Wordy(), cache="b", **options).hashes.id == whole.info["id"]
     for name in ("predictions.parquet", "calls.parquet"):
         pd.testing.assert_frame_equal(
             pd.read_parquet(parts.folder / name), pd.read_parquet(whole.folder / name)

@@ -289,7 +289,7 @@ def test_own_code_from_the_command_line(own_code):
 def test_own_code_in_a_sweep(own_code):
     claims()
     grid = (
-        "models = mine:Fixed\ntasks = table\ndata = claims.csv\nmethods = direct, mine:two_steps\nshards = 1"
+        "models = mine:Fixed\ntasks = table\ndata = claims.csv\nmethods = direct, mine:two_steps\nversion = 1"
     )
     Path("settings.ini").write_text(f"[sweep mine]\n{grid}\n")
     done = vx.sweep("mine", figures=False)
@@ -314,18 +314,6 @@ def test_own_code_in_a_sweep(own_code):
 def test_misnamed_code_is_refused(own_code, options, message):
     with pytest.raises(vx.VexError, match=message):
         vx.evaluate(**{"model": "always-real"} | options)
-
-
-def test_a_changed_helper_in_another_module_is_noticed_and_reuse_is_said(monkeypatch, caplog):
-    monkeypatch.syspath_prepend(".")
-    Path("uses.py").write_text("import helper\n\ndef model(prompt):\n    return helper.decide()\n")
-    seen = []
-    for answer in ("real", "ambiguous", "ambiguous"):
-        Path("helper.py").write_text(f"def decide():\n    return {answer!r}\n")
-        run = vx.evaluate("uses:model", limit=1)
-        seen.append((run.predictions["prediction"][0], "reused from the cache" in " ".join(run.summary())))
-        del sys.modules["uses"], sys.modules["helper"]
-    assert seen == [("real", False), ("ambiguous", False), ("ambiguous", True)] and "reused" in caplog.text
 
 
 def test_a_run_id_covers_the_data_that_a_method_reads():

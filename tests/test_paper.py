@@ -319,7 +319,7 @@ def test_verifying_runs_no_code_and_opens_released_runs(study):
     vx.pack(["runs", Path(__file__).parent / "stored/0.1/run"], "study.zip")
     assert vx.verify("study.zip").ok
     Path("evil.py").write_text("open('ran', 'w')")
-    rewritten("run.json", lambda raw: raw.replace(b"vex_nb.parsing.parse_verdict", b"evil:parse"), True)
+    rewritten("run.json", lambda raw: raw.replace(b'"parser": "default"', b'"parser": "evil:parse"'), True)
     assert vx.verify("other.zip").ok and not Path("ran").exists()
     with pytest.raises(vx.VexError, match="not a whole archive"):
         vx.verify("evil.py")

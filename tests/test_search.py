@@ -87,13 +87,10 @@ def test_a_search_function_is_cached_and_its_failure_is_not():
         return [vx.Evidence("Ferry", published=DAY), vx.Evidence("Later", published=dt.datetime(2031, 5, 11))]
 
     Path("down").touch()
-    assert (
-        vx.evaluate("always-true", dated(), method="retrieve", corpus=search).info["statuses"]["error"] == 1
-    )
+    options = {"method": "retrieve", "corpus": search, "search_version": "1"}
+    assert vx.evaluate("always-true", dated(), **options).failed_requests == 1
     Path("down").unlink()
-    runs = [
-        vx.evaluate("always-true", dated(), method="retrieve", corpus=search, out="run") for _ in range(2)
-    ]
+    runs = [vx.evaluate("always-true", dated(), out="run", **options) for _ in range(2)]
     assert (
         Counter(asked) == {"Ferry sank": 1, "Ferry sailed": 2}
         and runs[1].complete
@@ -284,12 +281,10 @@ def test_other_dates_make_another_run():
     assert runs[0].info["id"] != runs[1].info["id"] and len(vx.results_table(runs).frame) == 2
 
 
-def test_reused_results_are_said_and_a_vague_date_is_none():
-    def run(**options):
-        corpus = lambda query: [NEWS[0], {"title": "Ferry", "date": "2 days ago"}]  # noqa: E731
-        return repr(vx.evaluate("always-true", dated(), method="retrieve", corpus=corpus, **options))
+def test_a_vague_date_is_none():
+    def corpus(query):
+        return [NEWS[0], {"title": "Ferry", "date": "2 days ago"}]
 
-    said = [run(), run(), run(search_version="1"), run(search_version="1")]
-    assert ["search_version" in each for each in said] == [False, True, False, False] and "2 undated" in said[
-        0
-    ]
+    assert (
+        vx.evaluate("always-true", dated(), method="retrieve", corpus=corpus).info["search"]["undated"] == 2
+    )

@@ -52,7 +52,8 @@ def positive_label(predictions: pd.DataFrame, gold: str, labels: Sequence[str]) 
     named = list(predictions["positive"].unique()) if "positive" in predictions else []
     if len(named) == 1 and isinstance(named[0], str) and named[0] in labels:
         return named[0]
-    return default_positive(labels, predictions.attrs.get("benchmark") or kind_with(gold).name)
+    of_benchmark = default_positive(labels, predictions.attrs.get("benchmark", ""))
+    return of_benchmark or default_positive(labels, kind_with(gold).name)
 
 # %% ../../nbs/lib/metrics/predictions.ipynb #c28b0804
 def outcomes(predictions: pd.DataFrame) -> pd.Series:

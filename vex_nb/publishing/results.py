@@ -44,7 +44,8 @@ def _gold_name(run: Run, gold: str | None) -> str:
     golds = golds_of(run.clean)
     if len(golds) == 1 and golds[0] == "label":
         return ""
-    return " and ".join(gold_title(each).lower() for each in ([gold] if gold else golds))
+    titles = [gold_title(each).lower().removesuffix(" label") for each in ([gold] if gold else golds)]
+    return " and ".join(titles)
 
 
 def _column(runs: Sequence[Run], metric: str | None, metrics: Metrics | None) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from servers import error, prompt_of
 from sklearn import metrics as sk
@@ -128,6 +128,11 @@ def test_the_positive_label_is_named_and_survives_pandas(labels, options, positi
     assert vx.load_run("run").data.positive == data.positive
 
 
+def test_asking_for_f1_without_a_positive_label_names_the_choice():
+    with pytest.raises(vx.VexError, match="f1_false or f1_true, or load it with positive="):
+        vx.results_table(vx.evaluate("always-true", claims()), metric="f1")
+
+
 def test_a_benchmarks_positive_label_survives_a_merge_and_a_command_can_name_one():
     rows = vx.evaluate("always-likely", vx.demo_vldbench(), seed=0).predictions
     assert set(vx.score(rows.merge(rows[["item_id"]])).query("metric == 'recall'")["value"]) == {1}
@@ -145,6 +150,7 @@ def test_an_import_has_the_positive_label_and_the_clusters_too():
     assert values(run.scores())["recall"] == 1 and vx.results_table(run).frame["events"].item() == 40
 
 
+@settings(max_examples=15)
 @given(
     st.integers(2, 4),
     st.integers(0, 10**6),
@@ -165,10 +171,14 @@ def test_no_verdict_is_never_a_class_in_an_average(size, seed, metric):
         (partial(metric, pos_label="b"), right("macro", ["b"])),
         (lambda g, p: 100 * metric(g, p, average="macro"), 100 * right("macro")),
         (lambda g, p: metric(g, p, average="weighted"), right("weighted")),
+        (lambda g, p: 1 - metric(g, p, average="macro"), 1 - right("macro")),
+        (lambda g, p: metric(g, p, pos_label="b"), right("macro", ["b"]) if size == 2 else None),
+        (sk.matthews_corrcoef, sk.matthews_corrcoef(gold, predicted)),
         (sk.cohen_kappa_score, sk.cohen_kappa_score(gold, predicted)),
     ]
-    function, expected = ways[seed % len(ways)]
-    assert own_metric(function, counts, labels) == pytest.approx(expected)
+    for function, expected in ways:
+        if expected is not None:
+            assert own_metric(function, counts, labels) == pytest.approx(expected)
 
 
 def false_alarms(gold, predicted):

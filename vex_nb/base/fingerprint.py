@@ -10,6 +10,8 @@ import argparse
 import collections
 import enum
 import functools
+import hashlib
+import json
 import re
 import sys
 import types
@@ -72,6 +74,8 @@ def _code_behind(value: Any, home: str) -> list[Any]:
     """What calling `value`, or one of its methods, can run or read next."""
     if isinstance(value, tuple):
         return list(value)
+    if type(value) in (dict, list, set):
+        return []
     if isinstance(value, functools.partial):
         return [value.func, value.args, *value.keywords.items()]
     if isinstance(value, types.MethodType):
@@ -93,6 +97,9 @@ def _code_behind(value: Any, home: str) -> list[Any]:
 # %% ../../nbs/lib/base/fingerprint.ipynb #15d1650d
 def _contents(value: Any, home: str) -> list[Any]:
     """The plain values inside `value`. Any other object of a library, such as a tensor or a client, has none."""
+    if isinstance(value, dict | list):
+        with suppress(TypeError, ValueError, RecursionError):  # Much quicker, where all of it is plain.
+            return [digest(json.dumps(value))]
     if isinstance(value, dict):
         return list(value.items())
     if isinstance(value, list | collections.deque):
@@ -102,7 +109,11 @@ def _contents(value: Any, home: str) -> list[Any]:
     if isinstance(value, pd.DataFrame | pd.Series):
         return [digest(value.to_csv())]
     if isinstance(value, np.ndarray | np.generic):
-        return [value.tolist()] if value.dtype == object else [value.shape, digest(value.tobytes().hex())]
+        return (
+            [value.tolist()]
+            if value.dtype == object
+            else [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+        )
     if isinstance(value, re.Pattern):
         return [value.pattern, value.flags]
     if isinstance(value, types.SimpleNamespace | argparse.Namespace):

@@ -26,15 +26,33 @@ def no_verdict_name(labels: Sequence[str]) -> str:
     return "no verdict" if "none" in labels else "none"
 
 # %% ../../nbs/lib/metrics/own_metrics.ipynb #9a39d1bb
-def _averages_over_no_verdict(function: LabelMetric, labels: Sequence[str]) -> bool:
-    gold = np.array([*labels, no_verdict_name(labels)])[:-1].repeat(500)
-    one_missing = gold.copy()
-    one_missing[0] = no_verdict_name(labels)
+def _attempt(function: LabelMetric, gold: Array, predicted: Array) -> float:
     try:
-        ratio = function(gold, one_missing) / function(gold, gold)
-    except Exception:  # The user's code need not be defined on this input.
-        return False
-    return math.isclose(ratio, len(labels) / (len(labels) + 1), abs_tol=0.002)
+        return float(function(gold, predicted))
+    except Exception:  # The user's code need not be defined on made-up predictions.
+        return math.nan
+
+
+def _adapted_by_trial(function: LabelMetric, labels: Sequence[str]) -> LabelMetric:
+    """`function`, corrected if it proves to be a macro average or a binary metric."""
+    none, repeats = no_verdict_name(labels), 500
+    gold = np.array([*labels, none])[:-1].repeat(repeats)
+    best, worst = _attempt(function, gold, gold), _attempt(function, gold, np.roll(gold, repeats))
+    one_missing = _attempt(function, gold, np.concatenate([[none], gold[1:]]))
+
+    def macro_average(gold: Array, predicted: Array) -> float:
+        classes = len({*gold.tolist(), *predicted.tolist()} - {none})
+        return worst + (function(gold, predicted) - worst) * (classes + 1) / classes
+
+    if best != worst and math.isclose(
+        (best - one_missing) / (best - worst), 1 / (len(labels) + 1), abs_tol=0.002
+    ):
+        return macro_average
+    if math.isnan(one_missing) and len(labels) == 2:
+        negative = [label for label in labels if _attempt(function, gold, np.full_like(gold, label)) == worst]
+        if len(negative) == 1:
+            return lambda gold, predicted: function(gold, np.where(predicted == none, negative[0], predicted))
+    return function
 
 
 def _over_real_labels(function: LabelMetric, labels: Sequence[str]) -> LabelMetric:
@@ -50,9 +68,7 @@ def _over_real_labels(function: LabelMetric, labels: Sequence[str]) -> LabelMetr
             positive = [defaults.get("pos_label")]
             return lambda gold, predicted: averaging(gold, predicted, labels=positive, average="macro")
         return lambda gold, predicted: averaging(gold, predicted, labels=real_labels(gold, predicted))
-    if _averages_over_no_verdict(function, labels):
-        return lambda gold, predicted: function(gold, predicted) * (1 + 1 / len(real_labels(gold, predicted)))
-    return function
+    return _adapted_by_trial(function, labels)
 
 # %% ../../nbs/lib/metrics/own_metrics.ipynb #f8bf2391
 def own_metric(function: LabelMetric, counts: Array, labels: Sequence[str]) -> Array:

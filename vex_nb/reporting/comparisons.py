@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from ..base.code import name_of
-from ..base.errors import VexError, log, unknown
+from ..base.errors import VexError, log
 from ..methods.benchmark import Measure, Metric
 from ..metrics.bootstrap import RESAMPLES, Array, Resampler
 from ..metrics.intervals import Scale, difference_test, interval
 from ..metrics.paired import adjust, hopeless, in_common, pair_up, say_failed, with_clean
 from ..metrics.predictions import FAILURES, golds_of, outcomes, slim
-from ..metrics.scores import BUILT_IN, Metrics, Scorer, as_metrics
+from ..metrics.scores import BUILT_IN, Metrics, Scorer, as_metrics, unknown_metric
 from .storylines import resampled_by
 from ..running.runs import Run, RunsLike, as_runs
 
@@ -82,7 +82,7 @@ def compare(
         events, scale = max(events, len(resampler.events)), scorer.scales(first)
         n = first.loc[first.filter(regex="^gold_").notna().any(axis=1), "item_id"].nunique()
         if name and name not in (known := dict.fromkeys(measure[2] for measure in ours)):
-            raise unknown("metric", name, known)
+            raise unknown_metric(name, known)
         rows += [
             {"a": a, "b": b, "condition": condition, "offset": key[0], "gold": key[1], "metric": key[2]}
             | {"value_a": ours[key][0], "value_b": theirs[key][0], "n": n}
@@ -174,7 +174,7 @@ def ranked_draws(
         means = [np.mean([each[key] for key in parts], axis=0) for each in every]
         return Ranked((None, None, str(name)), means, min(map(scale, parts)), failed, items)
     if measure[2] != name or measure not in every[0]:
-        raise unknown("metric", name, dict.fromkeys(key[2] for key in every[0]))
+        raise unknown_metric(name, (key[2] for key in every[0]))
     return Ranked(measure, [each[measure] for each in every], scale(measure), failed, items)
 
 # %% ../../nbs/lib/reporting/comparisons.ipynb #77a3ea3b

@@ -166,21 +166,20 @@ def test_utf8_is_read_as_it_was_written(text):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "a\né",
-        pytest.param(
-            "id,n\n1,€5", marks=pytest.mark.xfail(strict=True, reason="chardet takes it for cp1251")
-        ),
-        "id,price\n1,It costs €5",
-        '{"a":"é text here"}\n' * 900,
-        "“It’s” – São Paulo",
-    ],
-    ids=len,
+    "text", ["The café closed.", "It costs €5.", "“It’s” – São Paulo", "Müller won.", "It was 20°C in May."]
 )
-def test_windows_text_is_read_however_little_of_it_there_is(text):
+def test_one_western_letter_in_a_windows_file_is_read(text):
+    content = f"text,label\nThe ferry was late again on Monday.,true\n{text},false\n"
+    Path("any.csv").write_bytes(content.encode("cp1252"))
+    assert vx.load_table("any.csv")[1].text == text
+
+
+@pytest.mark.parametrize("text", ["a\né", "id,n\n1,€5", '{"a":"é text here"}\n' * 900], ids=len)
+def test_too_little_text_to_tell_gets_a_warning_and_can_be_named(text, caplog):
     (path := Path("any.txt")).write_bytes(text.encode("cp1252"))
-    assert path.read_bytes().decode(encoding_of(path)) == text
+    guess = encoding_of(path)
+    assert f"is read as {guess}" in caplog.text
+    assert path.read_bytes().decode(encoding_of(path, "cp1252")) == text
 
 
 def test_damaged_utf8_is_not_read_as_windows_text():
@@ -197,6 +196,10 @@ def test_damaged_utf8_is_not_read_as_windows_text():
         ("渡轮在海岸附近搁浅了", "gbk"),
         ("フェリーが海岸近くで座礁した", "cp932"),
         ("여객선이 해안에서 좌초했다", "cp949"),
+        ("Rząd podwyższył podatki o połowę", "cp1250"),
+        ("Hükümet vergileri yarı yarıya artırdı", "cp1254"),
+        ("Το πλοίο προσάραξε κοντά στην ακτή", "cp1253"),
+        ("Паром сел на мель у берега", "koi8-r"),
     ],
 )
 def test_other_scripts_are_read(text, encoding):
@@ -222,8 +225,11 @@ def test_a_date_is_right_or_refused(day, spelling):
     text = day.strftime(spelling)
     try:
         assert DateReader([text])(text, Row("", {})).date() == day
-    except vx.VexError:
-        assert day.day <= 12 and spelling[:3] in ("%d/", "%m/", "%d.")
+    except vx.VexError as error:
+        if "year may be first" in str(error):
+            assert spelling == "%d.%m.%y" and 1 <= day.year % 100 <= 31  # the year could be a day
+        else:
+            assert day.day <= 12 and spelling[:3] in ("%d/", "%m/", "%d.")
 
 
 @given(st.lists(st.integers(-200, 200)), st.integers(-7, 7))

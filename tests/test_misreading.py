@@ -132,6 +132,7 @@ def days(text, **options):
     "text",
     [
         "26/02/13 26/03/04 26/03/21",
+        "26.02.13 26.03.04 26.03.21",
         "26-02-13 2026-01-05",
         "13/02/26",
         "02-13-26",
@@ -143,7 +144,9 @@ def test_a_year_of_two_digits(text):
     assert days(text) == date(2026, 2, 13)
 
 
-@pytest.mark.parametrize("text", ["26/02/13", "26/02/13 26/03/04", "26-02-13"])
+@pytest.mark.parametrize(
+    "text", ["26/02/13", "26/02/13 26/03/04", "26-02-13", "26.02.13", "26.02.13 26.03.04"]
+)
 def test_a_year_that_may_be_first_or_last(text):
     with pytest.raises(vx.VexError, match="row 1.*year may be first or last"):
         days(text)

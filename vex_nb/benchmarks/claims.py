@@ -211,7 +211,7 @@ def load_claims(
     options = {
         "columns": own or None,
         "labels": labels,
-        "day_first": dates.day_first,
+        "day_first": None if dates.year_first else dates.day_first,
         "encoding": encoding,
     }
 

@@ -6,6 +6,7 @@
 __all__ = ['FAKENEWSNET', 'load_fakenewsnet']
 
 # %% ../../nbs/lib/benchmarks/fakenewsnet.ipynb #c64094dd
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,17 +16,17 @@ from ..base.files import PathLike
 from ..base.hashing import digest
 from ..base.items import Dataset, Item
 from .makers import every_row
-from ..data.reading import read_rows
-from ..data.sources import locate, table_files
+from ..data.reading import has_columns, read_rows
+from ..data.sources import locate, possible_tables
 from ..methods.benchmark import Benchmark
 
 # %% ../../nbs/lib/benchmarks/fakenewsnet.ipynb #042ee6aa
 _SITES = ("politifact", "gossipcop")
-_FILE = re.compile(r"(?i)(politifact|gossipcop)[ _-](fake|real)")
+_FILE = re.compile(r"(?i)(politifact|gossipcop)[ _.-]*(fake|real)")
 
 
 def _stories(path: Path, notes: Notes, encoding: str | None) -> Iterator[Item]:
-    if not (named := _FILE.search(path.stem)):
+    if not (named := _FILE.search(path.name)):
         raise VexError(f"{path}: FakeNewsNet's label is in the file's name, such as politifact_fake.csv.")
     known = {"id": [], "news_url": ["url"], "title": [], "tweet_ids": []}
     for row in read_rows(path, known, ["id", "title"], notes, None, encoding):
@@ -37,6 +38,24 @@ def _stories(path: Path, notes: Notes, encoding: str | None) -> Iterator[Item]:
             outlet=host,
             categories=(named[1].lower(),),
         )
+
+# %% ../../nbs/lib/benchmarks/fakenewsnet.ipynb #3969ec86
+def _folder_stories(folder: Path, notes: Notes, encoding: str | None) -> list[Item]:
+    stories: list[Item] = []
+    for path in possible_tables(folder):
+        if not _FILE.search(path.name) and not has_columns(path, ["id", "news_url", "title", "tweet_ids"]):
+            continue
+        earlier = {(story.id, story.labels["label"]) for story in stories}
+        for story in _stories(path, notes, encoding):
+            if (story.id, story.labels["label"]) in earlier:
+                notes.add("Skipped stories that another file holds too", f"{path.name}, {story.id}")
+            else:
+                stories.append(story)
+    present = {(story.categories[0], story.labels["label"]) for story in stories}
+    for site, label in itertools.product(_SITES, ("fake", "real")):
+        if (site, label) not in present:
+            notes.add("Files that the folder lacks", f"{site}_{label}.csv")
+    return stories
 
 # %% ../../nbs/lib/benchmarks/fakenewsnet.ipynb #c9f688f9
 _SPLITS: dict[str, Sequence[str]] = {
@@ -55,10 +74,8 @@ def load_fakenewsnet(source: PathLike, split: str = "all", encoding: str | None 
     if split not in _SPLITS:
         raise unknown("split", split, _SPLITS)
     place, notes, words = locate(source), Notes(), set(split.split("-"))
-    files = [path for path in table_files(place) if _FILE.fullmatch(path.stem)] if place.is_dir() else [place]
-    items = sorted(
-        every_row((item for path in files for item in _stories(path, notes, encoding)), notes), key=_place
-    )
+    stories = _folder_stories(place, notes, encoding) if place.is_dir() else _stories(place, notes, encoding)
+    items = sorted(every_row(stories, notes), key=_place)
     items = [item for item in items if not words & set(_SITES) or item.categories[0] in words]
     if words & {"train", "test"}:
         items = [item for item in items if (_place(item) % 5 == 0) == ("test" in words)]
@@ -69,7 +86,7 @@ def load_fakenewsnet(source: PathLike, split: str = "all", encoding: str | None 
         )
     name = f"FakeNewsNet {split if place.is_dir() else place.stem}".removesuffix(" all")
     about = name, "PolitiFact and GossipCop (Shu et al., 2018)", notes.report()
-    return Dataset("fakenewsnet", tuple(items), *about, training_file=str(place) * place.is_dir())
+    return Dataset("fakenewsnet", tuple(items), *about, training_file=str(place) if place.is_dir() else "")
 
 # %% ../../nbs/lib/benchmarks/fakenewsnet.ipynb #5219f686
 FAKENEWSNET = Benchmark(

@@ -9,6 +9,7 @@ __all__ = ['FEVER', 'fever_corpus', 'load_fever']
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,9 @@ from ..base.items import Dataset, Evidence, Item
 from .makers import every_row, gold_of, split_file
 from ..data.corpus import Corpus
 from ..data.documents import evidence_list
-from ..data.formats import Source
-from ..data.reading import Row, read_rows
-from ..data.sources import locate, table_files
+from ..data.formats import TABLE_SUFFIXES, Source
+from ..data.reading import Row, has_columns, read_rows
+from ..data.sources import locate, possible_tables, table_suffix
 from ..data.values import read_nested
 from ..methods.benchmark import Benchmark, Measure
 from ..running.recording import evidence_of
@@ -35,6 +36,10 @@ def _read_evidence(entries: Any) -> list[Evidence]:
         {"id": f"{e[-2]}#{e[-1]}"} if isinstance(e, list | tuple) and len(e) > 1 else e for e in entries or ()
     )
     return evidence_list(pairs)
+
+
+def _composed(page: str) -> str:
+    return unicodedata.normalize("NFC", page)
 
 
 def _pointers(evidence: Iterable[Evidence]) -> list[tuple[str, int]]:
@@ -51,14 +56,35 @@ def _sentences(row: Row) -> Iterator[Evidence]:
         yield Evidence(title, id=f"{page}#{number}", body=sentence)
 
 
+def _pages(place: Path) -> Iterator[Row]:
+    """The rows of the makers' Wikipedia files at `place`. There are none if it holds other documents."""
+    notes = Notes()
+    found = False
+    for file in possible_tables(place) if place.is_dir() else [place]:
+        is_table = table_suffix(file) in TABLE_SUFFIXES
+        if is_table or has_columns(file, ["id", "lines"]):
+            rows = read_rows(file, {"id": [], "lines": []}, [], notes)
+            first = next(rows)
+            if "lines" in first.cells:
+                found = True
+                yield first
+                yield from rows
+                continue
+        notes.add("Files without Wikipedia pages, which were not read", file.name)
+    if found:
+        notes.report()
+
+
 def fever_corpus(source: PathLike, pages: Collection[str] | None = None) -> Corpus:
     """The sentences of FEVER's `wiki-pages` folder or one of its files, or only those of some `pages`."""
-    place, wanted = locate(source), None if pages is None else set(pages)
-    files = table_files(place) if place.is_dir() else [place]
-    rows = (row for file in files for row in read_rows(file, {"id": [], "lines": []}, [], Notes()))
-    if (first := next(rows, None)) is None or "lines" not in first.cells:
+    place = locate(source)
+    wanted = None if pages is None else set(map(_composed, pages))
+    rows = _pages(place)
+    if (first := next(rows, None)) is None:
         return Corpus(place)
-    kept = (row for row in itertools.chain([first], rows) if wanted is None or row.text("id") in wanted)
+    kept = (
+        row for row in itertools.chain([first], rows) if wanted is None or _composed(row.text("id")) in wanted
+    )
     return Corpus([sentence for row in kept for sentence in _sentences(row)])
 
 # %% ../../nbs/lib/benchmarks/fever.ipynb #fe11f046
@@ -101,8 +127,19 @@ def load_fever(source: Source, split: str | None = None, encoding: str | None = 
     )
 
 # %% ../../nbs/lib/benchmarks/fever.ipynb #35225717
+def _as_in_claims(item: Item, evidence: Sequence[Evidence]) -> list[tuple[str, int]]:
+    """The pointers of `evidence`, spelt as the claims spell pages. A second spelling of a sentence earns nothing more."""
+    spellings = {_composed(page): page for each in item.meta.get("evidence", ()) for page, _ in each}
+    given = _pointers(evidence)
+    pointers = []
+    for page, line in given:
+        spelling = spellings.get(_composed(page), unicodedata.normalize("NFD", page))
+        pointers.append((page if (spelling, line) in given else spelling, line))
+    return pointers
+
+
 def _item_scores(item: Item, verdict: str | None, evidence: Sequence[Evidence]) -> dict[str, float]:
-    right, given = verdict == item.labels["label"], _pointers(evidence)[:5]
+    right, given = verdict == item.labels["label"], _as_in_claims(item, evidence)[:5]
     if item.labels["label"] == _LABELS[2]:
         return {"fever_score": right, "evidence_precision": np.nan, "evidence_recall": np.nan}
     sets = [set(map(tuple, each)) for each in item.meta["evidence"]]
@@ -128,9 +165,9 @@ def _summarise(found: Mapping[Measure, Any]) -> dict[Measure, Any]:
 def _write(path: Path, rows: Iterable[tuple[Item, str, Sequence[Evidence]]]) -> None:
     records = (
         {
-            "id": int(i.id) if i.id.isdecimal() else i.id,
+            "id": int(i.id) if re.fullmatch("0|[1-9][0-9]*", i.id) else i.id,
             "predicted_label": said.upper(),
-            "predicted_evidence": _pointers(found),
+            "predicted_evidence": _as_in_claims(i, found),
         }
         for i, said, found in rows
     )

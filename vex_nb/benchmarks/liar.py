@@ -8,14 +8,14 @@ __all__ = ['LIAR', 'load_liar']
 # %% ../../nbs/lib/benchmarks/liar.ipynb #51201a9b
 import csv
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..base.decoding import encoding_of
+from ..base.decoding import detect_encoding
 from ..base.errors import Notes, VexError
 from ..base.items import Dataset, Item
 from .makers import every_row, gold_of, split_file
+from ..data.compression import ZIP_SIGNATURE, unpacked_bytes
 from ..data.formats import Source
 from ..data.reading import Row
 from ..data.values import read_list
@@ -42,9 +42,11 @@ def _cells(lines: Sequence[str]) -> list[list[str]]:
 
 
 def _rows(path: Path, notes: Notes, encoding: str | None) -> Iterator[Row]:
-    if zipfile.is_zipfile(path):
-        raise VexError(f"{path} is an archive or a workbook. Unpack it, or save it as tab-separated text.")
-    lines = path.read_text(encoding_of(path, encoding)).rstrip("\x1a").split("\n")
+    raw = unpacked_bytes(path)
+    if raw.startswith((ZIP_SIGNATURE, b"PAR1")):
+        raise VexError(f"{path} is a workbook or a parquet file. Save it as tab-separated text.")
+    text = raw.decode(detect_encoding(raw, path, encoding))
+    lines = re.split(r"\r\n|\r|\n", text.rstrip("\x1a"))
     filled = {number: line for number, line in enumerate(lines, 1) if line.strip("\t,; ")}
     for number, cells in zip(filled, _cells(list(filled.values())), strict=True):
         cells = cells[1:] if len(cells) > 2 and cells[1].endswith(".json") else cells  # pandas' index

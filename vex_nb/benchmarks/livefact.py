@@ -24,8 +24,8 @@ from .claims import CLAIM_LABELS, claim_label, load_claims, nested_evidence, rea
 from ..data.dates import DateReader
 from ..data.evidence import OFFSETS, future_evidence, slice_evidence
 from ..data.formats import Source
-from ..data.reading import Row, read_rows
-from ..data.sources import RELEASE_FORMAT, locate, release_card, table_files
+from ..data.reading import Row, has_columns, read_rows
+from ..data.sources import RELEASE_FORMAT, locate, possible_tables, release_card
 from ..methods.benchmark import Benchmark, Measure
 from ..methods.tasks import Task
 
@@ -48,13 +48,23 @@ def _slot(path: Path) -> tuple[int, str] | None:
 # %% ../../nbs/lib/benchmarks/livefact.ipynb #fb437498
 def _release_files(path: Path) -> dict[tuple[int, str], list[Path]]:
     files: dict[tuple[int, str], list[Path]] = {}
-    for file in table_files(path) if path.is_dir() else [path]:
+    unplaced = []
+    for file in possible_tables(path) if path.is_dir() else [path]:
         if slot := _slot(file):
             files.setdefault(slot, []).append(file)
+        else:
+            unplaced.append(file)
     if not files:
         raise VexError(
             f"{path} has no files named like livefact_+3_cls.jsonl. For your own table, name the file."
         )
+    if any(slot not in files for slot in itertools.product(OFFSETS, ("cls", "inf"))):
+        for file in unplaced:
+            if has_columns(file, ["claim_id", "claim", "label", "evidence"]):
+                raise VexError(
+                    f"{file} has a release's columns, but its name gives no offset and mode. "
+                    "Rename it like livefact_+3_cls.jsonl, or move it out of the folder."
+                )
     for slot, group in files.items():
         top = [file for file in group if file.parent == path] or group
         if len(top) > 1 and not all("-of-" in file.name for file in top):
@@ -151,7 +161,8 @@ def _release(
     data = Dataset("livefact", items, name, card.get("labelled_by", "as released by its authors"))
     for late in future_evidence(data).itertuples():
         notes.add(
-            "Evidence dated after its slice, kept (see future_evidence)", f"{late.item_id} at {late.offset}"
+            "Evidence dated after its slice, which no model sees (see future_evidence)",
+            f"{late.item_id} at {late.offset}",
         )
     return replace(data, notes=notes.report())
 

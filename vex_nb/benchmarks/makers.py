@@ -6,51 +6,107 @@
 __all__ = ['Splits', 'split_file', 'every_row', 'gold_of']
 
 # %% ../../nbs/lib/benchmarks/makers.ipynb #693335f5
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from ..base.errors import Notes, VexError, unknown
+from ..base.errors import Notes, VexError, log, unknown
 from ..base.items import Item
 from ..data.formats import TABLE_SUFFIXES, Source
 from ..data.reading import Row
-from ..data.sources import locate, table_files
+from vex_nb.data.sources import (
+    locate,
+    may_be_table,
+    original_name,
+    table_suffix,
+    visible_files,
+    without_copies,
+)
 from ..data.values import read_label
 
 # %% ../../nbs/lib/benchmarks/makers.ipynb #cc742439
 Splits = Mapping[str, Sequence[str]]
 
 
-def _files(place: Path, splits: Splits, deep: bool = True) -> dict[str, Path]:
-    paths = (
-        table_files(place)
-        if deep
-        else [path for path in place.iterdir() if path.suffix.lower() in TABLE_SUFFIXES]
-    )
-    stems = {path.stem.lower(): path for path in sorted(paths, key=lambda path: (-len(path.parts), path))}
-    return {
-        split: stems[stem] for split, names in splits.items() for stem in reversed(names) if stem in stems
-    }
+def _split_files(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
+    """The files that are called by the first of `names` that any has. Those nearest the top of the folder count."""
+    for name in names:
+        found = [path for path in files if original_name(path) == name]
+        if found:
+            depth = min(len(path.parts) for path in found)
+            found = [path for path in found if len(path.parts) == depth]
+            return without_copies([path for path in found if table_suffix(path) in TABLE_SUFFIXES] or found)
+    return []
+
+
+def _choose(found: Sequence[Path], split: str) -> Path:
+    """One of a split's files. The makers' own name comes before a copy's."""
+    originals = [path for path in found if path.stem.lower() == original_name(path)] or found
+    formats = {(path.parent, table_suffix(path)) for path in originals}
+    if len({parent for parent, _ in formats}) > 1 or len(formats) < len(originals):
+        raise VexError(
+            f"{originals[0]} and {originals[1]} differ, and each could be the {split} split. Name one of them."
+        )
+    chosen = originals[-1]
+    for path in found:
+        if path != chosen:
+            log.warning(f"The {split} split is read from {chosen}, and not from {path}.")
+    return chosen
+
+
+def _check_not_renamed(files: Sequence[Path], splits: Splits, chosen: str) -> None:
+    """Refuse to fall back on the split `chosen` if an earlier one seems to be there under another name."""
+    known = {name for names in splits.values() for name in names}
+    for split, names in splits.items():
+        if split == chosen:
+            return
+        for path in files:
+            name = original_name(path)
+            if name not in known and set(names) & set(re.findall("[a-z]+", name)):
+                raise VexError(
+                    f"{path} may be the {split} split under another name. "
+                    f"Name that file, or ask for the {chosen} split with split= (--subset)."
+                )
 
 
 def split_file(source: Source, splits: Splits, split: str | None = None) -> tuple[Path, str, str]:
-    """A split's file, the split's name, and the training split's file if there is one beside it."""
+    """Find the file of one of a benchmark's splits.
+
+    Args:
+        source: One of the makers' files, their folder, or a Hub id.
+        splits: Each split's file names without their endings, the default split first.
+        split: The split that the user asked for.
+
+    Returns:
+        The file, the split's name, and the training split's file or an empty string.
+    """
     if isinstance(source, pd.DataFrame):
         raise VexError("This benchmark is read from its makers' files. For a frame, use load_table.")
     if split is not None and split not in splits:
         raise unknown("split", split, splits)
     place = locate(source)
-    found = _files(place, splits) if place.is_dir() else _files(place.parent, splits, deep=False)
+    folder = place if place.is_dir() else place.parent
+    files = list(filter(may_be_table, visible_files(folder, deep=place.is_dir())))
+    found = {name: paths for name, names in splits.items() if (paths := _split_files(files, names))}
+    training_file = ""
+    with suppress(VexError):  # of several, the user names one if training data is needed
+        if "train" in found:
+            training_file = str(_choose(found["train"], "train"))
     if place.is_file() and split is None:
-        name = next((name for name, stems in splits.items() if place.stem.lower() in stems), place.stem)
-        return place, name, str(found.get("train", ""))
-    if (name := split or next(iter(found), "")) not in found:
+        name = next((name for name, names in splits.items() if original_name(place) in names), place.stem)
+        return place, name, training_file
+    name = split or next(iter(found), "")
+    if name not in found:
         wanted = splits[split] if split else [stem for stems in splits.values() for stem in stems]
-        raise VexError(f"{place} has no file called {' or '.join(wanted)}.")
-    return found[name], name, str(found.get("train", ""))
+        raise VexError(f"{place} has no file called {' or '.join(wanted)}. Name the file itself.")
+    if split is None:
+        _check_not_renamed(files, splits, name)
+    return _choose(found[name], name), name, training_file
 
 # %% ../../nbs/lib/benchmarks/makers.ipynb #19c53d6f
 def every_row(items: Iterable[Item], notes: Notes) -> tuple[Item, ...]:
@@ -60,7 +116,7 @@ def every_row(items: Iterable[Item], notes: Notes) -> tuple[Item, ...]:
         seen[item.id] += 1
         if seen[item.id] > 1:
             notes.add("Repeated ids, which were numbered", item.id)
-        mark = item.id + f"-{seen[item.id]}" * (seen[item.id] > 1)
+        mark = item.id if seen[item.id] == 1 else f"{item.id}-{seen[item.id]}"
         kept.append(replace(item, id=mark, event=item.event or item.id))
     for item in (item for item in kept if not item.labels) if any(item.labels for item in kept) else ():
         notes.add("Items without a label, which get a prediction and no score", item.id)

@@ -23,11 +23,11 @@ from ..base.errors import Notes, VexError
 from ..base.hashing import digest
 from ..base.items import Dataset, Evidence
 from .dates import DateReader
-from .documents import EVIDENCE_COLUMNS, as_evidence, evidence_list
+from .documents import EVIDENCE_COLUMNS, OTHER_BODIES, as_evidence, evidence_list, prose_columns
 from .evidence import utc_day
-from .formats import Source
-from .reading import read_rows
-from .sources import locate, table_files
+from .formats import TABLE_SUFFIXES, Source, squash
+from .reading import Row, read_rows
+from .sources import locate, may_be_table, table_suffix, visible_files, without_copies
 
 # %% ../../nbs/lib/data/corpus.ipynb #0a2ad3c6
 class Found(NamedTuple):
@@ -85,15 +85,85 @@ def top_places(scores: Any, among: Any, k: int) -> list[int]:
     return list(among[np.argsort(-scores[among], kind="stable")[:k]].tolist())
 
 # %% ../../nbs/lib/data/corpus.ipynb #c8e87df0
+_COLUMNS = EVIDENCE_COLUMNS | {"body": [*EVIDENCE_COLUMNS["body"], *OTHER_BODIES]}
+
+
+def _text_column(records: Sequence[Mapping[str, Any]], where: str, notes: Notes) -> str | None:
+    """The only column of `records` that holds running text, if there is one."""
+    found = prose_columns(records)
+    if len(found) > 1:
+        raise VexError(
+            f"{where}: the documents' text may be in {found[0]!r} or in {found[1]!r}. Name the column with "
+            "Corpus(..., text=NAME), or pass text='' to search the titles alone."
+        )
+    if not found:
+        return None
+    notes.add(f"The documents' text was read from the column {found[0]!r}")
+    return found[0]
+
+
+def _table(source: Source, columns: Mapping[str, str], encoding: str | None, notes: Notes) -> list[Row]:
+    rows = list(read_rows(source, _COLUMNS, [], notes, columns, encoding, others=True))
+    has_title = any("title" in row.cells for row in rows)
+    if not has_title and not any("body" in row.cells for row in rows):
+        raise rows[0].error("documents need a column of titles or texts. Name it with title= or text=.")
+    if "body" in columns:
+        return rows
+    if any(row.text("body") for row in rows):
+        for column in prose_columns([row.rest for row in rows[:1000]]):
+            notes.add("Columns of running text that are not searched, unless named with text=", str(column))
+    elif body := _text_column([row.rest for row in rows[:1000]], rows[0].where, notes):
+        rows = [replace(row, cells={**row.cells, "body": row.rest.get(body)}) for row in rows]
+    return rows
+
+
+def _with_bodies(entries: Iterable[Any], columns: Mapping[str, str]) -> list[Any]:
+    """`entries`, in which each record has its fields under our names."""
+    entries = [entries] if isinstance(entries, Mapping | Evidence) else list(entries or ())
+    records = [entry for entry in entries if isinstance(entry, Mapping)]
+    known = {squash(word): name for name, words in _COLUMNS.items() for word in words}
+    keys = {key for record in records for key in record}
+    if "body" not in columns and not any(known.get(squash(key)) == "body" for key in keys):
+        notes = Notes()
+        rest = [{key: record[key] for key in record if squash(key) not in known} for record in records[:1000]]
+        columns = {**columns, "body": _text_column(rest, "The corpus", notes) or ""}
+        notes.report()
+
+    def renamed(record: Mapping[str, Any]) -> dict[str, Any]:
+        named = {ours: record[theirs] for ours, theirs in columns.items() if theirs in record}
+        return named | {key: value for key, value in record.items() if key not in named}
+
+    return [renamed(entry) if isinstance(entry, Mapping) else entry for entry in entries]
+
+# %% ../../nbs/lib/data/corpus.ipynb #bf585c7a
+def _folder_tables(
+    folder: Path, columns: Mapping[str, str], encoding: str | None, notes: Notes
+) -> Iterator[list[Row]]:
+    left_out = "Files that are no tables of documents, which were not read"
+    files = visible_files(folder)
+    for path in files:
+        if not may_be_table(path):
+            notes.add(left_out, path.name)
+    for path in without_copies(filter(may_be_table, files)):
+        try:
+            yield _table(path, columns, encoding, notes)
+        except VexError:
+            if path.suffix.lower() in TABLE_SUFFIXES or table_suffix(path) == ".xls":
+                raise
+            notes.add(left_out, path.name)
+
+
 def _read(
     source: Source, columns: Mapping[str, str], day_first: bool | None, encoding: str | None
 ) -> Iterator[Evidence]:
-    place, notes = source if isinstance(source, pd.DataFrame) else locate(source), Notes()
-    parts = table_files(place) if isinstance(place, Path) and place.is_dir() else [place]
-    for part in parts:
-        rows = list(read_rows(part, EVIDENCE_COLUMNS, [], notes, columns, encoding))
-        if not any({"title", "body"} & set(row.cells) for row in rows):
-            raise rows[0].error("documents need a column of titles or texts. Name it with title= or text=.")
+    notes = Notes()
+    place = source if isinstance(source, pd.DataFrame) else locate(source)
+    tables: Iterable[list[Row]]
+    if isinstance(place, Path) and place.is_dir():
+        tables = _folder_tables(place, columns, encoding, notes)
+    else:
+        tables = [_table(place, columns, encoding, notes)]
+    for rows in tables:
         dates = DateReader((row.cells.get("date") for row in rows), day_first)
         for row in rows:
             if row.text("title") or row.text("body"):
@@ -107,6 +177,7 @@ class Corpus:
     """Documents to search: a data set's evidence, pooled; a table, file or folder of documents; or a list of `Evidence`.
 
     `title`, `text`, `date`, `source` and `id` name a table's columns, where those are not the usual ones.
+    An empty string says that the table has no such column.
     """
 
     def __init__(
@@ -122,14 +193,14 @@ class Corpus:
         encoding: str | None = None,
     ) -> None:
         named = {"title": title, "body": text, "date": date, "source": source, "id": id}
+        columns = {ours: theirs for ours, theirs in named.items() if theirs is not None}
         if isinstance(documents, Dataset):
             distinct = {replace(entry, id=""): entry for item in documents for entry in item.evidence}
             self.documents = sorted(distinct.values(), key=lambda entry: digest(str(entry)))  # not by item
         elif isinstance(documents, str | os.PathLike | pd.DataFrame):
-            columns = {ours: theirs for ours, theirs in named.items() if theirs}
             self.documents = list(_read(documents, columns, day_first, encoding))
         else:
-            self.documents = evidence_list(documents, "The corpus", day_first)
+            self.documents = evidence_list(_with_bodies(documents, columns), "The corpus", day_first)
         if not self.documents:
             raise VexError("The corpus has no documents. Give a table of them, or data that has evidence.")
         self._days = np.array(

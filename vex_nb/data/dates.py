@@ -121,8 +121,11 @@ def _year_is_first(found: Sequence[re.Match[str]], years: set[int]) -> bool | No
     recent = min(first).year >= 2010 and max(first).year <= date.today().year + 1
     if recent and len(first) > 2 and len({day.day for day in first}) > 2 and 10 * near < far:
         return True
-    rival = recent and found[0][2] == "/" and (near < far or (near == far and min(first) > min(last)))
-    return None if rival or (found[0][2] == "-" and near <= far) else False
+    closer = near < far or (near == far and min(first) > min(last))
+    only_one_in_the_past = max(first) <= date.today() < max(last)
+    if (recent and (closer or only_one_in_the_past)) or (found[0][2] == "-" and near <= far):
+        return None
+    return False
 
 # %% ../../nbs/lib/data/dates.ipynb #5929c200
 class DateReader:

@@ -16,6 +16,52 @@ from .errors import VexError, unknown
 from .files import PathLike, shipped
 
 # %% ../../nbs/lib/base/settings.ipynb #6c03ecec
+_TEXT_SETTINGS = ("system", "template", "definitions", "domains", "name")
+_QUOTED = r""" "(?:\\.|[^"\\])*" | (?<!\w)'(?:[^']|(?<=\w)'(?=\w))*'(?!\w) """
+_QUOTED_OR_COMMENT = re.compile(rf"{_QUOTED} | (?P<comment>(?<!\S)(?:\#(?!\d)|;)[^\n]*)", re.VERBOSE)
+_QUOTED_VALUE = re.compile(rf"(?P<quoted>{_QUOTED})(?:\s+[\#;][^\n]*)*", re.VERBOSE)
+_LIKE_A_COMMENT = re.compile(r"(?<=\S)(?:[ \t]+#|(?:[ \t]{2,}|\t);) [^\n]*")
+
+
+def _is_text(key: str) -> bool:
+    return key.strip().lower().rpartition(".")[2] in _TEXT_SETTINGS
+
+
+def _value(key: str, written: str, where: str) -> str:
+    """A setting's value, without comments and without quotes around the whole of it."""
+    if whole := _QUOTED_VALUE.fullmatch(written.strip()):
+        return whole["quoted"][1:-1]
+    if not _is_text(key):
+        kept = _QUOTED_OR_COMMENT.sub(lambda match: "" if match["comment"] else match[0], written)
+        return "\n".join(line.rstrip() for line in kept.split("\n")).rstrip()
+    if unclear := _LIKE_A_COMMENT.search(written):
+        raise VexError(
+            f"{where}: is {unclear[0].strip()[:40]!r} a comment, or a part of {key}? Put quotes around the text."
+        )
+    return written
+
+# %% ../../nbs/lib/base/settings.ipynb #4d743a64
+_KEEP_LINE = "\0"
+
+
+def _with_text_lines_marked(content: str) -> str:
+    lines = []
+    key = ""
+    key_indent = 0
+    for line in content.split("\n"):
+        stripped = line.lstrip()
+        indent = len(line) - len(stripped)
+        continues = bool(key) and indent > key_indent
+        if stripped.startswith(("#", ";")):
+            if continues and _is_text(key):
+                line = line[:indent] + _KEEP_LINE + stripped
+        elif stripped and not continues:
+            key = "" if stripped.startswith("[") else re.split("[=:]", stripped)[0]
+            key_indent = indent
+        lines.append(line)
+    return "\n".join(lines)
+
+# %% ../../nbs/lib/base/settings.ipynb #e25a74a1
 Sections = dict[str, dict[str, str]]
 
 _KINDS = ("folders", "model", "price", "sweep")
@@ -23,16 +69,17 @@ _KINDS = ("folders", "model", "price", "sweep")
 
 def read_settings(path: Path) -> Sections:
     """The sections of one file, by title."""
-    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
+    parser = configparser.ConfigParser(interpolation=None)
     try:
-        parser.read_string(path.read_text(encoding_of(path)), str(path))
+        parser.read_string(_with_text_lines_marked(path.read_text(encoding_of(path))), str(path))
     except (OSError, configparser.Error) as error:
         raise VexError(f"Cannot read {path}: {error}") from error
     sections = {}
     for title in parser.sections():
         kind, _, name = title.strip().partition(" ")
         sections[f"{kind.lower()} {name.strip()}".strip()] = {
-            key: re.sub(r"""^(["'])([^"']*)\1$""", r"\2", value) for key, value in parser[title].items()
+            key: _value(key, written.replace(_KEEP_LINE, ""), f"{path}, [{title}]")
+            for key, written in parser[title].items()
         }
     return sections
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,7 +120,9 @@ def test_thinking_never_changes_the_verdict(thought, label):
     assert parse_verdict(f"<think>{thought} [[Fake]]</think>[[{label}]]", CLAIM_LABELS) == (label, True)
 
 
-@pytest.mark.parametrize("unit", ["real ", "* ", "Answer: ", "[[", "\n", "real, ", "<think>", "Claim: x\n"])
+@pytest.mark.parametrize(
+    "unit", ["real ", "* ", "Answer: ", "[[", "\n", "real, ", "<think>", "Claim: x\n", '{"a": ']
+)
 def test_degenerate_replies_are_read(unit):
     assert parse_verdict(unit * 5000 + "</think>\nVerdict: [[Fake]]", CLAIM_LABELS)[0] == "fake"
 
@@ -235,3 +239,68 @@ def test_verdicts_in_prose(reply, verdict):
 
 def test_likely_as_an_adverb_is_no_verdict():
     assert parse_verdict("The image is likely from a stock site.", ["likely", "unlikely"])[0] is None
+
+
+FAKE_REAL, TRUE_FALSE, SUPPORT = ["fake", "real"], ["false", "true"], ["supported", "refuted", "unclear"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "labels", "verdict"),
+    [
+        ('{"verdict": "Refuted", "parts": [{"verdict": "Supported"}]}', SUPPORT, "refuted"),
+        ('{"parts": [{"verdict": "Supported"}], "Final Verdict": "Refuted"}', SUPPORT, "refuted"),
+        ('{"parts": [{"verdict": "Supported"}]}', SUPPORT, None),
+        ('{"parts": [{"verdict": "Supported"}, {"verdict": "Ref', SUPPORT, None),
+        ('[{"verdict": "Refuted"}, {"verdict": "Supported"}]', SUPPORT, None),
+        ('{"verdict": "Refuted"}\n{"verdict": "Supported"}', SUPPORT, None),
+        ('[{"verdict": "Refuted"}]', SUPPORT, "refuted"),
+        (
+            'Sure:\n```json\n{\n "label": "fake",\n "why": "The claim is real, he says.",\n}\n```',
+            FAKE_REAL,
+            "fake",
+        ),
+        ("{'verdict': 'fake', 'why': 'It's old', 'photo': {'verdict': 'real'}}", FAKE_REAL, "fake"),
+        ('{"verdict": "fake", "reason": "One source says [[Real]], and', FAKE_REAL, "fake"),
+        ('{"verdict": {"label": "fake", "confidence": 0.9}}', FAKE_REAL, "fake"),
+        ('{"verdict": "unknown", "source_rating": "real"}', FAKE_REAL, None),
+        ('{"image_label": "real", "label": "fake"}', FAKE_REAL, "fake"),
+        ('{"veredicto": "fake", "motivo": "No hay pruebas."}', FAKE_REAL, "fake"),
+        ('[[Fake]]\n{"sources": [{"verdict": "real"}]}', FAKE_REAL, "fake"),
+        ('{"fake": false}', FAKE_REAL, None),
+        ('{"fake": true, "real": false}', FAKE_REAL, "fake"),
+        ('{"real": 0.1, "fake": 0.9}', FAKE_REAL, None),
+        ('{"veracity": "false", "evidence_found": true}', TRUE_FALSE, "false"),
+        ('{"verdict": false, "checked": true}', TRUE_FALSE, "false"),
+        ('{"is_fake": true}', TRUE_FALSE, None),
+        ('{"label": 0, "confidence": 1}', ["0", "1"], "0"),
+        ("Supported: No", SUPPORT, None),
+        ("**Supported:** No\n**Refuted:** Yes", SUPPORT, "refuted"),
+        ("Fake: 90%\nReal: 10%", FAKE_REAL, "fake"),
+        ("Fake: No outlet reports it.", FAKE_REAL, "fake"),
+        ("Fake\nPhoto: real", FAKE_REAL, "fake"),
+        ("0\nConfidence: 1", ["0", "1"], "0"),
+        ("False\nChecked: true", TRUE_FALSE, "false"),
+        ("Misinformation: true", TRUE_FALSE, None),
+        ("Verdict: false\nSource rating: true", TRUE_FALSE, "false"),
+        ("Veredicto: false\nPruebas: true", TRUE_FALSE, None),
+        ("Veredicto: false", TRUE_FALSE, "false"),
+        ("Evidence found: true", TRUE_FALSE, None),
+        ("Based on the evidence provided: False", TRUE_FALSE, "false"),
+    ],
+)
+def test_only_the_replys_own_verdict_counts(reply, labels, verdict):
+    assert parse_verdict(reply, labels)[0] == verdict
+
+
+NESTED = st.recursive(
+    st.sampled_from([True, False, "true", "false", "[[True]]", "Verdict: false", "It is } true", 1]),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["verdict", "true", "label"]), inner),
+    max_leaves=6,
+)
+
+
+@given(st.sampled_from(TRUE_FALSE), NESTED, NESTED, st.sampled_from([None, 2]), st.integers(0, 200))
+def test_other_fields_never_change_a_json_verdict(verdict, before, after, indent, cut):
+    reply = json.dumps({"steps": before, "verdict": verdict, "supported": after}, indent=indent)
+    assert parse_verdict(reply, TRUE_FALSE)[0] == verdict
+    assert parse_verdict(reply[:cut], TRUE_FALSE)[0] in (verdict, None)

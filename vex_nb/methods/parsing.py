@@ -10,8 +10,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from ..generation.thinking import visible
+from .json_replies import json_spans
 
 # %% ../../nbs/lib/methods/parsing.ipynb #fa9c930a
 @lru_cache(maxsize=1024)
@@ -25,7 +27,7 @@ _DECOR = r"""[ \t*_`"'“”‘’$()\[\]{}<>#~【】\\]{0,12}"""
 
 _OUR_LEAD = r"(?:answer|verdict|label|classification)"
 
-_LEAD = rf"(?:{_OUR_LEAD}|conclusion|decision|assessment|prediction|result|rating)"
+_LEAD = rf"(?:{_OUR_LEAD}|conclusion|decision|assessment|prediction|result|rating|veracity)"
 _JUDGED = r"(?:claim|statement|article|post|news|item|below|above)"
 _PART = r"(?:photo|photograph|image|picture|video|headline|caption|tweet|information)"
 _SUBJECT = rf"(?:{_JUDGED}|{_PART}|text|story|content|report|piece|it|this|that)"
@@ -107,11 +109,124 @@ def _reported(match: re.Match[str]) -> bool:
     )
 
 # %% ../../nbs/lib/methods/parsing.ipynb #dbda10c1
+_NEGATIVE_VALUE = re.compile(
+    rf"(?i){_DECOR}[:=]{_DECOR}(?:no|false|none|null|n/a|low|0|0?[.,][0-4]\d*|0[.,]0|[0-4]?\d(?:[.,]\d+)? ?%)"
+    rf"{_DECOR}(?:$|[,;!–—]|\.(?!\d)|- )",
+    re.M,
+)
+_ABOUT_ANOTHER_THING = re.compile(r"(?i)\b(?:confidence|source|sub-?claim|evidence)[ _-]$")
+
+
+def _is_key(match: re.Match[str]) -> bool:
+    """Whether the match is a field that does not assert its label: `Supported: No`, or `Source rating: True`."""
+    denied = _NEGATIVE_VALUE.match(match.string, match.end("label"))
+    named_otherwise = _ABOUT_ANOTHER_THING.search(match.string[max(0, match.start() - 12) : match.start()])
+    return bool(denied or (named_otherwise and re.match(_LEAD, match[0], re.I)))
+
+
 def _asserted(match: re.Match[str]) -> bool:
     before = match.string[max(0, match.start() - 60) : match.start()]
     denied = re.search(rf"(?:\bnot|n't|\bthan|\bnor|instead of)(?: be)?{_DECOR}$", before, re.I)
     supposed = r"\b(?:if|whether|unless|(?:not|n't) (?:say|mean|show|prove|confirm|conclude)(?: that)?)(?: \w+){0,2} $"
-    return not denied and not re.search(supposed, before, re.I) and not _doubted(match)
+    return not denied and not re.search(supposed, before, re.I) and not _doubted(match) and not _is_key(match)
+
+# %% ../../nbs/lib/methods/parsing.ipynb #97d1f344
+_FLAG = re.compile(r"(?i)true|false|yes|no|[-\d.]+")
+_ANOTHER_QUESTION = re.compile(
+    r"(?i)confiden|probab|certain|likel|fake|false|hoax|[md]isinformation|mislead|refute|contradict|satir"
+    r"|^\W*(?:\w+[ _])?(?:found|available|provided|needed|sufficient)\W*$|checkworth|\b(?:is|has|needs?|contains)_"
+)
+
+
+def _field_name(match: re.Match[str]) -> str | None:
+    """The name before a match of the form `name: label`, or None if it has another form."""
+    line = match.string[max(0, match.start("label") - 80) : match.start("label")].rpartition("\n")[2]
+    found = re.search(rf"([^.!?:：]*)[:：]{_DECOR}$", line)
+    return found[1] if found else None
+
+
+def _without_other_fields(found: Sequence[re.Match[str]]) -> list[re.Match[str]]:
+    """`found` without the fields that answer another question than the verdict."""
+    plain = [match for match in found if _field_name(match) is None]
+    kept = list(plain)
+    for match in found:
+        name = _field_name(match)
+        if name is None:
+            continue
+        if _FLAG.fullmatch(match["label"]):
+            earlier = re.findall(r"(?im)[:：]\W*(true|false|yes|no|\d+)\W*$", match.string)
+            disagree = len({value.lower() for value in earlier}) > 1
+            if plain or disagree or _ANOTHER_QUESTION.search(name):
+                continue
+        elif plain and re.search(rf"(?i){_PART}|source", name):
+            continue
+        kept.append(match)
+    return kept
+
+# %% ../../nbs/lib/methods/parsing.ipynb #83c903c7
+_VERDICT_NAMES = (
+    re.compile(rf"(?:final|overall)(?:{_LEAD}|judge?ment)?"),
+    re.compile(rf"(?:my|predicted|claim)?(?:{_OUR_LEAD}|prediction|veracity)(?:label)?"),
+    re.compile(rf"(?:my|predicted|claim)?(?:{_LEAD}|judge?ment|class|category|status|response|output)"),
+)
+
+
+def _agreed(verdicts: Sequence[str | None]) -> str | None:
+    return verdicts[0] if len(set(verdicts)) == 1 else None
+
+
+def _exact_label(value: Any, labels: Sequence[str]) -> str | None:
+    text = value.strip(" []*.") if isinstance(value, str) else ""
+    return next((label for label in labels if re.fullmatch(_label_pattern(label), text, re.I)), None)
+
+
+def _json_verdict(value: Any, labels: Sequence[str], closed: bool, depth: int = 0) -> str | None:
+    """The verdict that a JSON `value` gives. `closed` is False if it was cut off, so that later fields are unknown."""
+    if isinstance(value, str):
+        return _exact_label(value, labels) or (None if "{" in value else parse_verdict(value, labels)[0])
+    if depth > 3:
+        return None
+    if isinstance(value, list):
+        return _json_verdict(value[0], labels, closed, depth + 1) if len(value) == 1 and closed else None
+    for pattern in _VERDICT_NAMES:
+        named = [
+            each for name, each in value.items() if pattern.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+        ]
+        if named:
+            exact = [label for each in named if (label := _exact_label(each, labels))]
+            return _agreed(exact or [_json_verdict(each, labels, closed, depth + 1) for each in named])
+    if not closed:
+        return None
+    as_keys = {label: each for name, each in value.items() if (label := _exact_label(name, labels))}
+    if as_keys:
+        return _agreed([label for label, each in as_keys.items() if str(each).lower() in ("true", "yes")])
+    whole_values = []
+    for name, each in value.items():
+        label = _exact_label(each, labels)
+        is_other_flag = (
+            label and _FLAG.fullmatch(label) and (len(value) > 1 or _ANOTHER_QUESTION.search(name))
+        )
+        if label and not is_other_flag and not re.search(rf"(?i){_PART}|source|sub|initial|opposite", name):
+            whole_values.append(label)
+    return _agreed(whole_values)
+
+
+def _without_json(text: str, labels: Sequence[str]) -> str:
+    """`text` with each JSON object replaced by a line that gives the objects' verdict, if they have one."""
+    spans = list(json_spans(text))
+    verdicts = [_json_verdict(span.value, labels, span.closed) for span in spans]
+    agreed = _agreed([verdict for verdict in verdicts if verdict])
+    pieces = []
+    position = 0
+    for span, verdict in zip(spans, verdicts, strict=True):
+        pieces.append(text[position : span.start])
+        if verdict and agreed:
+            strict = f"[[{verdict}]]".lower() in text[span.start : span.end].lower()
+            pieces.append(f"\n[[{verdict}]]\n" if strict else f"\nVerdict: {verdict}\n")
+        else:
+            pieces.append(" … \n")
+        position = span.end
+    return "".join([*pieces, text[position:]])
 
 # %% ../../nbs/lib/methods/parsing.ipynb #4e516b75
 def _is_direct(match: re.Match[str]) -> bool:
@@ -138,7 +253,7 @@ def _is_direct(match: re.Match[str]) -> bool:
     )
 
 
-PARSER_VERSION = "2"  # raise it whenever some reply is read differently
+PARSER_VERSION = "3"  # raise it whenever some reply is read differently
 
 
 def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[str | None, bool]:
@@ -160,11 +275,11 @@ def parse_verdict(reply: str, labels: Sequence[str], prompt: str = "") -> tuple[
         named = set(map(meant, re.findall(_label_pattern(*labels), match[0], re.I)))
         return " … \n" if len(named) > 1 else match[0]
 
-    text = lists.sub(without_lists, text)
+    text = lists.sub(without_lists, _without_json(text, labels))
     for tier in ((strict, marked), plain):
         found = [match for pattern in tier for match in pattern.finditer(text) if _asserted(match)]
         if tier is plain:
-            found = [match for match in found if not _reported(match)]
+            found = _without_other_fields([match for match in found if not _reported(match)])
             found = list(filter(_is_direct, found)) or found
         if found:
             label = meant(max(found, key=lambda match: match.start("label"))["label"])

@@ -13,7 +13,7 @@ import re
 import socket
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -109,11 +109,21 @@ def _inert(value: object) -> object:
     return f"'{value}" if risky else value
 
 # %% ../../nbs/lib/base/files.ipynb #159819ce
-def write_csv(path: PathLike, frame: pd.DataFrame) -> None:
-    """Write a frame as CSV in which no cell is a formula."""
+def _inert_id(value: object) -> object:
+    return value if re.fullmatch(r"[-+@][\w.@-]*", str(value)) else _inert(value)
+
+
+def write_csv(path: PathLike, frame: pd.DataFrame, ids: Collection[str] = ()) -> None:
+    """Write a frame as CSV in which no cell is a formula.
+
+    Args:
+        path: The file to write.
+        frame: The table.
+        ids: Columns that another program will join on. A plain name there, such as `-aX3kq`, is written as it is.
+    """
     safe = frame.rename(columns=_inert)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(_inert)
+        safe[name] = safe[name].map(_inert_id if name in ids else _inert)
     with replacing(path) as scratch:
         safe.to_csv(scratch, index=False, lineterminator="\n")
 

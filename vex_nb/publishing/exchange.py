@@ -7,7 +7,7 @@ __all__ = ['import_predictions', 'export_predictions']
 
 # %% ../../nbs/lib/publishing/exchange.ipynb #1497d856
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +17,12 @@ import pandas as pd
 from ..base.errors import Notes, VexError
 from ..base.files import PathLike, write_csv, write_text
 from ..base.hashing import digest
-from ..base.items import Dataset, Evidence
+from ..base.items import Dataset, Evidence, Item
 from ..data.corpus import search_words
-from ..data.formats import Source, as_text
-from ..data.reading import Row, read_rows
+from ..data.formats import Source, as_text, squash
+from ..data.reading import Row, holds_no_text, read_rows
 from ..data.sources import locate
-from ..data.values import label_key, read_label, read_nested
+from ..data.values import read_label, read_nested
 from ..generation.model import Reply, Request
 from ..generation.simple import written
 from ..methods.benchmark import benchmark_of
@@ -51,23 +51,63 @@ _COLUMNS = {
 }
 
 
-def _stated_ids(rows: Sequence[Row], known: Container[str]) -> list[str]:
-    """The id column, or else any column that mostly holds the data's ids."""
+def _column_values(rows: Sequence[Row], name: str, known: Container[str]) -> list[str]:
+    """A column's texts, without the apostrophe that keeps a spreadsheet from running an id as a formula."""
+    texts = (as_text({**row.rest, **row.cells}.get(name)) for row in rows)
+    return [
+        text[1:] if text.startswith("'") and text not in known and text[1:] in known else text
+        for text in texts
+    ]
+
+
+def _counts_rows(values: Sequence[str]) -> bool:
+    """Whether `values` are 0, 1, 2, ... or 1, 2, 3, ..."""
+    return any(list(values) == list(map(str, range(start, start + len(values)))) for start in (0, 1))
+
+
+def _holds_ids(name: str, values: Sequence[str], known: Sequence[str]) -> bool:
+    """Whether a column that is not called `id` holds the `known` ids."""
+    if 2 * len(set(values) & set(known)) <= len(values):
+        return False
+    could_be_positions = all(
+        value.isdecimal() and int(value) <= max(len(known), len(values)) for value in values
+    )
+    if not could_be_positions or list(values) == list(known):
+        return True
+    if _counts_rows(known) and known[0] == "0":  # the data's ids are positions themselves
+        return set(values) == set(known) or (name == "index" and not _counts_rows(values))
+    return squash(name).endswith("id") and set(values) <= set(known)
+
+
+def _stated_ids(rows: Sequence[Row], known: Sequence[str], trusted: bool) -> list[str]:
+    """Each row's id, or empty strings if the file has no ids. `trusted` says that the user named their column."""
+    known_set = set(known)
     if "item_id" in rows[0].cells:
-        return [row.text("item_id") for row in rows]
-    columns = (
-        [as_text({**row.rest, **row.cells}.get(name)) for row in rows] for name in [*rows[0].rest, "index"]
-    )
-    return next(
-        (ids for ids in columns if 2 * sum(mark in known for mark in set(ids)) > len(ids)), [""] * len(rows)
-    )
+        ids = _column_values(rows, "item_id", known_set)
+        fits = set(ids) <= known_set or known_set <= set(ids)
+        return ids if trusted or fits or not _counts_rows(ids) else [""] * len(rows)
+    for name in [*rows[0].rest, "index"]:
+        ids = _column_values(rows, name, known_set)
+        if _holds_ids(name, ids, known):
+            return ids
+    return [""] * len(rows)
 
 
-def _ids_of(rows: Sequence[Row], data: Dataset, notes: Notes) -> list[str]:
+def _is_reordered(rows: Sequence[Row]) -> bool:
+    """Whether the row numbers that pandas wrote show that the rows were shuffled or sorted."""
+    for name in ("index", "Unnamed: 0"):
+        numbers = _column_values(rows, name, ())
+        if all(map(str.isdecimal, numbers)) and numbers != sorted(numbers, key=int):
+            return True
+    return False
+
+# %% ../../nbs/lib/publishing/exchange.ipynb #b212f0e1
+def _ids_of(rows: Sequence[Row], data: Dataset, notes: Notes, trusted: bool = False) -> list[str]:
     texts, waiting = {item.id: tuple(search_words(item.text)) for item in data}, defaultdict(list)
     for mark, text in reversed(texts.items()):
         waiting[text].append(mark)
-    ids, claims = _stated_ids(rows, texts), [tuple(search_words(row.text("claim"))) for row in rows]
+    ids = _stated_ids(rows, list(texts), trusted)
+    claims = [tuple(search_words(row.text("claim"))) for row in rows]
     pairs = [(texts[mark], claim) for mark, claim in zip(ids, claims, strict=True) if mark in texts]
     at_odds = any(
         b and a != b and (b in waiting or 2 * len({*a} & {*b}) < min(len({*a}), len({*b}))) for a, b in pairs
@@ -84,7 +124,7 @@ def _ids_of(rows: Sequence[Row], data: Dataset, notes: Notes) -> list[str]:
     if any(claims):
         notes.add(_PAIRED + "their texts")
         return [marks.pop() if (marks := waiting[claim]) else "" for claim in claims]
-    if in_order or (len(rows) == len(texts) and not any(ids)):
+    if in_order or (len(rows) == len(texts) and not any(ids) and not _is_reordered(rows)):
         notes.add(_PAIRED + "their order")
         return list(texts)
     raise rows[0].error(
@@ -95,43 +135,106 @@ def _ids_of(rows: Sequence[Row], data: Dataset, notes: Notes) -> list[str]:
 _PAIRED = "The file lacks the data's ids, so its rows were paired by "
 
 # %% ../../nbs/lib/publishing/exchange.ipynb #49d2cc52
-def _verdict_column(rows: Sequence[Row], labels: Sequence[str]) -> str:
+_ENOUGH_TO_TELL = 20  # so many rows without one mistake are more likely the gold than a model's answers
+
+
+def _verdicts_in(rows: Sequence[Row], name: str, read: Callable[[Row, str], str]) -> list[str | None]:
+    """A column's labels, with None for a value that is no label."""
+    verdicts: list[str | None] = []
+    for row in rows:
+        try:
+            verdicts.append(read(Row(row.where, {**row.rest, **row.cells}), name))
+        except VexError:
+            verdicts.append(None)
+    return verdicts
+
+
+def _is_gold(verdicts: Sequence[str | None], items: Sequence[Item | None]) -> bool:
+    """Whether `verdicts` repeat a gold label of their `items` without exception."""
+    pairs = [(verdict, item) for verdict, item in zip(verdicts, items, strict=True) if item and item.labels]
+    golds = {gold for _, item in pairs for gold in item.labels}
+    return any(all(verdict == item.labels.get(gold) for verdict, item in pairs) for gold in golds)
+
+
+def _verdict_column(
+    rows: Sequence[Row], items: Sequence[Item | None], read: Callable[[Row, str], str], official: bool
+) -> str:
+    """Our name for the column that holds the predictions.
+
+    Args:
+        rows: The file's rows.
+        items: The item that each row is about, if the data has it.
+        read: Gives the label in a row's column.
+        official: Whether the file is in a shared task's format, which calls its predictions `label`.
+    """
     if any("prediction" in row.cells for row in rows):
         return "prediction"
     if not any("label" in row.cells for row in rows):
         raise rows[0].error("no column is called prediction or label. Name yours with label=.")
-    for name in rows[0].rest:
-        words = {label_key(as_text(row.rest.get(name))) for row in rows} - {""}
-        if words and words <= set(map(label_key, labels)) and "gold" not in name.lower():
+    header = next(row.headers["label"] for row in rows if "label" in row.headers)
+    label_is_gold = _is_gold(_verdicts_in(rows, "label", read), items)
+    others = list(dict.fromkeys(name for row in rows for name in row.rest))
+    for name in others:
+        verdicts = _verdicts_in(rows, name, read)
+        if _is_gold(verdicts, items) and (not label_is_gold or "gold" in str(name).lower()):
+            if label_is_gold:
+                return "label"  # the file has a gold column of its own, so these are flawless predictions
+            continue
+        labels = sum(map(bool, verdicts))
+        if labels and labels >= verdicts.count(None):
             raise rows[0].error(
-                f"both 'label' and {name!r} hold labels. Name the predictions' column with label=."
+                f"both {header!r} and {name!r} hold labels. Name the predictions' column with label=."
             )
+    if not label_is_gold or official:
+        return "label"
+    ids = [item.id if item else "" for item in items]
+    others = [name for name in others if _column_values(rows, name, ids) != ids]
+    texts = [name for name in others if not holds_no_text(row.rest.get(name) for row in rows)]
+    if texts or (len(rows) >= _ENOUGH_TO_TELL and (others or "claim" in rows[0].cells)):
+        raise rows[0].error(
+            f"the column {header!r} equals the gold labels in every row. Name the predictions' column with label="
+            f"{(texts or others or ['NAME'])[0]!r}, or with label={header!r} if they really are all right."
+        )
     return "label"
 
 # %% ../../nbs/lib/publishing/exchange.ipynb #499e8aa2
 def _answers(
-    rows: Sequence[Row], data: Dataset, task: Task, labels: Mapping[str, str] | None, notes: Notes
+    rows: Sequence[Row],
+    ids: Sequence[str],
+    data: Dataset,
+    task: Task,
+    labels: Mapping[str, str] | None,
+    notes: Notes,
 ) -> dict[tuple[str, int | None], tuple[str, list[Evidence] | None]]:
+    """The verdict and the evidence for each id and offset."""
+    benchmark = benchmark_of(data.kind)
+
+    def read(row: Row, column: str) -> str:
+        return read_label(row, column, task.labels, labels, benchmark.spellings)
+
+    known = {item.id: item.event for item in data}
+    by_offset = {(item.id, str(item.offset)): item for item in data} | {(item.id, ""): item for item in data}
+    items = [
+        by_offset.get((mark, row.text("offset").lstrip("+"))) for row, mark in zip(rows, ids, strict=True)
+    ]
+    official = bool(benchmark.official) and "predicted_evidence" in rows[0].cells
+    column = _verdict_column(rows, items, read, official)
     found: dict[tuple[str, int | None], tuple[str, list[Evidence] | None]] = {}
-    known, column = {item.id: item.event for item in data}, _verdict_column(rows, task.labels)
-    for row, mark in zip(rows, _ids_of(rows, data, notes), strict=True):
+    for row, mark in zip(rows, ids, strict=True):
         if mark not in known:
             notes.add("Predictions for items that the data lacks, which were left out", row.where)
             continue
         try:
             offset = int(row.text("offset")) if row.text("offset") else None
             given = read_nested(row.cells.get("predicted_evidence"))
-            evidence = benchmark_of(data.kind).read_evidence(given) if given else None
+            evidence = benchmark.read_evidence(given) if given else None
         except (ValueError, VexError) as error:
             raise row.error(error) from error
         if (mark, offset) in found and known.get(f"{mark}-2") == mark:  # the makers use this id twice
             mark += "-2"
         if (mark, offset) in found:
             raise row.error(f"a second prediction for {mark!r}. Keep one.")
-        found[mark, offset] = (
-            read_label(row, column, task.labels, labels, benchmark_of(data.kind).spellings),
-            evidence,
-        )
+        found[mark, offset] = (read(row, column), evidence)
     if not found:
         raise rows[0].error("no row from here on is about an item of the data.")
     return found
@@ -150,20 +253,30 @@ def import_predictions(
     out: PathLike | None = None,
     overwrite: bool = False,
 ) -> Run:
-    """A run from a shared task's file, or a table of id and label. `id` and `label` name columns, and `labels` maps words."""
-    place, notes = source if isinstance(source, pd.DataFrame) else locate(source), Notes()
-    origin, (task, data) = (
-        Path(place).name if isinstance(place, Path) else "a frame",
-        task_and_data(None, data, {}),
-    )
-    if isinstance(place, pd.DataFrame) and (
-        place.index.name or not pd.api.types.is_integer_dtype(place.index)
-    ):
-        place = place.reset_index(drop=place.index.name in place.columns)
+    """Score somebody's predictions on `data` as a run.
+
+    Args:
+        data: The data set that the predictions are about.
+        source: A shared task's file, or any table or frame of ids and labels.
+        name: What tables call the run. By default, the file's name.
+        id: The column of the items' ids.
+        label: The column of the predictions.
+        labels: A mapping from the file's words to the data's labels.
+        metrics: Your own metrics.
+        encoding: The encoding of a text file. By default it is detected.
+        out: A folder to save the run in.
+        overwrite: Whether another run in that folder may be replaced.
+    """
+    notes = Notes()
+    place = source if isinstance(source, pd.DataFrame) else locate(source)
+    origin = place.name if isinstance(place, Path) else "a frame"
+    task, data = task_and_data(None, data, {})
+    if isinstance(place, pd.DataFrame) and (place.index.name or list(place.index) != list(range(len(place)))):
+        taken = (place.index.name or "index") in place.columns
+        place = place.reset_index(drop=taken)
     named = {ours: theirs for ours, theirs in (("item_id", id), ("prediction", label)) if theirs}
-    found = _answers(
-        list(read_rows(place, _COLUMNS, [], notes, named, encoding, others=True)), data, task, labels, notes
-    )
+    rows = list(read_rows(place, _COLUMNS, [], notes, named, encoding, others=True))
+    found = _answers(rows, _ids_of(rows, data, notes, trusted=bool(id)), data, task, labels, notes)
     answers = [found.get((item.id, item.offset)) or found.get((item.id, None), ("", None)) for item in data]
     for item in (item for item, (verdict, _) in zip(data, answers, strict=True) if not verdict):
         notes.add("Items without a prediction, which count as wrong", item.id)
@@ -181,7 +294,7 @@ def import_predictions(
         "settings_sent": [],
         "usage": {"requests": 0, "sent": 0, "seconds": 0.0, "passes": 1} | unknowns,
         "warnings": list(notes.report()),
-        "cautions": [f"{_PAIRED}their order."] * (f"{_PAIRED}their order" in notes.places),
+        "cautions": [f"{_PAIRED}their order."] if f"{_PAIRED}their order" in notes.places else [],
     }
     run = Run(table, info, None, data, metrics=own)
     return run.save(out, overwrite) if out else run
@@ -190,8 +303,23 @@ def import_predictions(
 def export_predictions(
     run: Run | PathLike, path: PathLike, condition: str = "clean", seed: int | None = None
 ) -> Path:
-    """Write a run's verdicts, and the evidence that came with them, for one condition and seed (by default the first)."""
-    run, path = run if isinstance(run, Run) else load_run(run), Path(path).expanduser()
+    """Write a run's verdicts, and the evidence that came with them.
+
+    Args:
+        run: A complete run, or its folder.
+        path: The file to write. Its ending chooses CSV, JSON or JSON lines.
+        condition: The condition whose verdicts are written.
+        seed: The seed whose verdicts are written. By default, the first.
+    """
+    run = run if isinstance(run, Run) else load_run(run)
+    path = Path(path).expanduser()
+    if not run.complete:
+        failed = run.predictions[run.predictions["status"] == "error"]
+        raise VexError(
+            f"The run is incomplete: {len(failed):,} of its {len(run.predictions):,} rows got no reply "
+            f"({failed['error'].iloc[0].rstrip('.'):.200}). Mend that, or raise the cap, and run the same command again. "
+            "Only the missing replies are asked for. Then export it."
+        )
     rows = run.predictions[run.predictions["condition"] == condition]
     if (rows := rows[rows["seed"] == (rows["seed"].min() if seed is None else seed)]).empty:
         raise VexError(
@@ -206,5 +334,5 @@ def export_predictions(
         if "json" in kind:
             write_text(path, table.to_json(orient="records", lines=kind != ".json"))
         else:
-            write_csv(path, table)
+            write_csv(path, table, ids=["id"])
     return path

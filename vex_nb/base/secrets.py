@@ -19,7 +19,7 @@ _SECRET_NAME = re.compile(r"(?i)(^|[_-])((api|access)?(key|token)|secret|passwor
 
 
 def _is_hard(value: str) -> bool:
-    return len(value) >= 20 or (len(value) >= 8 and not value.replace("-", "").isalpha())
+    return len(value) >= 20 or (len(value) >= 8 and not re.sub("[-_ ]", "", value).isalpha())
 
 
 def secrets_here() -> dict[str, str]:
@@ -86,7 +86,18 @@ def without_keys(value: Any, keys: re.Pattern[str] | None = None) -> Any:
         return (list if isinstance(value, list) else tuple)(without_keys(each, keys) for each in value)
     return value
 
+# %% ../../nbs/lib/base/secrets.ipynb #7d18d759
+_SHAPED_LIKE_A_KEY = re.compile(
+    r"""
+    \bsk-(?:proj|svcacct|admin|None|ant-[a-z]+\d*)-(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{20,}
+    | \bsk-(?:or-v1-|proj-)?(?=[A-Za-z]*\d)[A-Za-z0-9]{20,}
+    | \bsk-[\w-]*\*{4,}[\w-]*
+    | (?P<parameter>[?&](?i:api[-_]?key|access[-_]?token)=)(?=[A-Za-z_-]*\d)[\w-]{16,}
+    """,
+    re.VERBOSE,
+)
 
-def redact(text: str) -> str:
-    """An error's `text` without any known key, or anything shaped like one."""
-    return re.sub(r"\bsk-[\w*.-]{6,}", "[key]", without_keys(text))
+
+def redact(text: str, keys: re.Pattern[str] | None = None) -> str:
+    """`text` without any known key, or anything shaped like one. `keys` is a `key_pattern` to reuse."""
+    return _SHAPED_LIKE_A_KEY.sub(r"\g<parameter>[key]", without_keys(text, keys))

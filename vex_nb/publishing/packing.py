@@ -12,6 +12,8 @@ import re
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,9 @@ import pandas as pd
 
 from ..base.errors import VexError
 from ..base.files import PathLike, replacing, slug, write_json, write_text
-from ..base.items import Item
-from ..base.secrets import redact
+from ..base.images import Picture
+from ..base.items import Evidence, Item
+from ..base.secrets import key_pattern, redact
 from ..base.settings import read_settings, settings_file
 from ..running.recording import versions
 from ..running.runs import Run, RunsLike, as_runs
@@ -31,15 +34,39 @@ RUN_FILES = ("run.json", "predictions.parquet", "calls.parquet", "items.parquet"
 _TEXTS = {"prompt": "", "reply": "", "reasoning": "", "error": "", "evidence": "[]", "searches": "[]"}
 
 
-def _cleaned(table: pd.DataFrame, text: bool) -> pd.DataFrame:
-    columns = {name: blank for name, blank in _TEXTS.items() if name in table}
-    return table.drop(columns="shown_image", errors="ignore").assign(
-        **{name: table[name].map(redact) if text else blank for name, blank in columns.items()}
-    )
+def _redacted(value: Any, keys: re.Pattern[str]) -> Any:
+    """A copy of `value` without any key in the texts that it holds, at any depth."""
+    if isinstance(value, str):
+        return redact(value, keys)
+    if isinstance(value, Mapping):
+        return {_redacted(name, keys): _redacted(each, keys) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_redacted(each, keys) for each in value)
+    if isinstance(value, Picture):
+        return replace(value, path=redact(value.path, keys))
+    if isinstance(value, Item | Evidence):
+        return replace(
+            value, **{each.name: _redacted(getattr(value, each.name), keys) for each in fields(value)}
+        )
+    return value
+
+
+def _cleaned(table: pd.DataFrame, text: bool, keys: re.Pattern[str]) -> pd.DataFrame:
+    table = table.drop(columns="shown_image", errors="ignore")
+    blanks = {} if text else {name: blank for name, blank in _TEXTS.items() if name in table}
+    changed = dict[str, Any](blanks)
+    for name in table.select_dtypes(exclude=["number", "bool"]).columns.difference(list(blanks)):
+        values = list(table[name])
+        redacted = [_redacted(value, keys) if isinstance(value, str) else value for value in values]
+        if any(isinstance(old, str) and old != new for old, new in zip(values, redacted, strict=True)):
+            changed[name] = redacted
+    return table.assign(**changed)
 
 
 def _for_others(run: Run, text: bool) -> Run:
-    info, data = json.loads(redact(json.dumps(run.info, default=str))), run.data
+    keys = key_pattern()
+    info = _redacted(json.loads(json.dumps(run.info, default=str)), keys)
+    data = run.data.with_items(_redacted(item, keys) for item in run.data)
     if not text:
         bare = (
             Item(i.id, "", i.labels, i.event, i.date, i.offset, outlet=i.outlet, categories=i.categories)
@@ -51,11 +78,11 @@ def _for_others(run: Run, text: bool) -> Run:
         )
         info["without_text"] = True
     other = Run(
-        _cleaned(run.predictions, text),
+        _cleaned(run.predictions, text, keys),
         info,
         None,
         data,
-        _calls=_cleaned(run.calls, text) if "method" in info else None,
+        _calls=_cleaned(run.calls, text, keys) if "method" in info else None,
     )
     vars(other)["_scores"] = run.scores()
     return other
@@ -64,7 +91,7 @@ def _for_others(run: Run, text: bool) -> Run:
 def _settings(path: Path) -> str:
     lines = []
     for title, body in read_settings(path).items():
-        lines.append(f"\n[{title}]")
+        lines.append(f"\n[{redact(title)}]")
         for name, value in body.items():
             secret = re.search(
                 r"(?i)api.?key|secret|password|authorization|bearer|(\b|_)(key|token)\b|://\S*[@?]",
@@ -86,7 +113,7 @@ def pack(runs: RunsLike, out: PathLike, text: bool = True) -> Path:
         raise VexError(f"There are no runs in {runs}.")
     with tempfile.TemporaryDirectory() as scratch, replacing(out := Path(out).expanduser()) as partial:
         for number, run in enumerate(found, 1):
-            home = Path(scratch, "runs", f"{number:03}-{slug(run.task)}-{slug(run.name)}")
+            home = Path(scratch, "runs", f"{number:03}-{slug(run.task)}-{slug(redact(run.name))}")
             _for_others(run, text).save(home, report=False)
             if (
                 run.folder and (run.folder / "scores.csv").is_file()

@@ -29,7 +29,7 @@ def test_a_run_is_concurrent_and_paid_once(server, provider):
     assert sorted(server.prompts) == sorted(run.predictions["prompt"]) and 1 < server.peak <= 4
     assert run.info["usage"]["prompt_tokens"] == 18 * 200 and run.info["usage"]["cost"] is None
     assert "Cost: unknown" in repr(run)
-    assert server.headers["authorization"] == f"Bearer secret-{provider}-0123456789"
+    assert server.headers["authorization"] == "Bearer none"  # this server is not the provider
     evaluate(server, provider, concurrency=9, seed=[1, 2])
     assert len(server.bodies) == 18
     evaluate(server, provider, max_new_tokens=64)

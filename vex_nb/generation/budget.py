@@ -6,13 +6,14 @@
 __all__ = ['Price', 'price_of', 'costs_of']
 
 # %% ../../nbs/lib/generation/budget.ipynb #6ae80538
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from ..base.errors import VexError
 from ..base.options import typed
 from ..base.settings import sections
 from .model import Model, Reply
+from .replies import STANDARD_TIER, tier_in
 
 # %% ../../nbs/lib/generation/budget.ipynb #999ff061
 @dataclass(frozen=True)
@@ -26,16 +27,31 @@ class Price:
     cache_write: float | None = None
     batch_factor: float = 0.5
     image_tokens: int | None = None  # billed for an image of up to 512 pixels
+    tiers: Mapping[str, float] = field(default_factory=dict)  # how many times dearer each service tier is
+    requested_tier: str = STANDARD_TIER  # the one that the model's requests ask for
+
+    def tier_of(self, reply: Reply) -> str:
+        """The service tier at which `reply` is billed."""
+        return str(reply.sent.get("served_tier", self.requested_tier))
+
+    def tier_factor(self, tier: str) -> float | None:
+        """What a service tier multiplies the prices by, or None if that is unknown."""
+        return {STANDARD_TIER: 1.0, "flex": self.batch_factor, **self.tiers}.get(tier)
 
     def of(self, reply: Reply) -> float | None:
-        """What `reply` cost, or None if the server did not report its tokens."""
+        """What `reply` cost, or None if the server did not report its tokens or its tier has no price."""
         if reply.prompt_tokens is None or reply.completion_tokens is None:
+            return None
+        if reply.prompt_tokens == reply.completion_tokens == 0:
+            return 0.0
+        factor = self.batch_factor if reply.sent.get("batch") else self.tier_factor(self.tier_of(reply))
+        if factor is None:
             return None
         fresh = reply.prompt_tokens - reply.cached_tokens - reply.cache_write_tokens
         total = fresh * self.input + reply.completion_tokens * self.output
         total += reply.cached_tokens * (self.input if self.cached is None else self.cached)
         total += reply.cache_write_tokens * (self.cache_write or self.input)
-        return total / 1e6 * (self.batch_factor if reply.sent.get("batch") else 1)
+        return total / 1e6 * factor
 
 # %% ../../nbs/lib/generation/budget.ipynb #bbf15bca
 def price_of(model: Model) -> Price | None:
@@ -46,7 +62,9 @@ def price_of(model: Model) -> Price | None:
         return None
     if missing := {"date", "input", "output"} - set(prices[name]):
         raise VexError(f"settings.ini, [price {name}]: {' and '.join(sorted(missing))} must be given.")
-    return Price(**typed(Price, prices[name], f"settings.ini, [price {name}]"))
+    price = Price(**typed(Price, prices[name], f"settings.ini, [price {name}]"))
+    requested = tier_in(getattr(model, "extra", None) or {})
+    return replace(price, requested_tier=requested) if requested else price
 
 # %% ../../nbs/lib/generation/budget.ipynb #0591a3ca
 def costs_of(replies: Iterable[Reply], model: Model) -> list[float | None]:

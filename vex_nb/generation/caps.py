@@ -19,9 +19,6 @@ from typing import Any
 from ..base.errors import VexError
 from ..base.files import alone
 from ..base.journal import Journal
-from .budget import Price
-from .gauge import Gauge
-from .model import Model, Request
 
 # %% ../../nbs/lib/generation/caps.ipynb #7c1b3b02
 LEDGER_FORMAT = 1
@@ -68,11 +65,6 @@ class Budget:
             finally:
                 if self._journal:
                     self._journal.close()
-
-    @staticmethod
-    def worst(request: Request, price: Price, batch: bool = False) -> float:
-        """A cautious figure for what `request` could cost."""
-        return Gauge(Model(), price).worst(request, price, batch)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Budget, folder=self.folder), (self.cap, self.charges)

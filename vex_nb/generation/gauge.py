@@ -89,17 +89,17 @@ class Gauge:
         return prompt_tokens(Request("", request.image, image_size=request.image_size), tile)
 
     def worst(self, request: Request, price: Price, batch: bool = False) -> float:
-        """What `request` could cost: its most tokens at the dearest input price, and a full-length reply."""
+        """What `request` could cost: its most tokens and a full-length reply, at the dearest input price and tier."""
         total = (
             self.most(request) * max(price.input, price.cache_write or 0)
             + self.written(request) * price.output
         )
-        return total / 1e6 * (price.batch_factor if batch else 1)
+        return total / 1e6 * (price.batch_factor if batch else max([1.0, *price.tiers.values()]))
 
 # %% ../../nbs/lib/generation/gauge.ipynb #a40f24bb
 def describe_estimate(estimate: Mapping[str, Any]) -> str:
     """An estimate in words."""
-    cost = "unknown (settings.ini has no price for this model)"
+    cost = "unknown (settings.ini has no price for this model, or for its service tier)"
     if estimate["cost_high"] is not None:
         cost = (
             f"${estimate['cost_low']:.4f} to ${estimate['cost_high']:.4f} (price of {estimate['price_date']})"

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import OverBudget
+from ..base.errors import OverBudget, Stopped
 from ..base.index import Index
 from ..base.journal import Journal
 from .budget import Price
@@ -55,6 +55,16 @@ class Ledger:
         self._index, self._changed = Index(self._journal), threading.Condition()
         self._flying, self._unanswered = list[float](), set[str]()
         self._answers = self._closed = 0
+        self._tiers = {price.requested_tier}  # the service tiers that were asked for or have answered
+
+    def _check_tiers(self) -> None:
+        """Stop if a cap cannot be kept, because replies come from a tier without a price."""
+        unpriced = sorted(tier for tier in self._tiers if self.price.tier_factor(tier) is None)
+        if unpriced and self.budgets:
+            raise Stopped(
+                f"The spending cap cannot be kept: the service tier {unpriced[0]!r} has no price. In the model's "
+                f"[price] section of settings.ini, say how many times dearer it is, as in tiers = {unpriced[0]}=2."
+            )
 
     @contextmanager
     def _held(self) -> Iterator[None]:
@@ -91,7 +101,10 @@ class Ledger:
                     self.price.of(stored) if stored and stored.prompt_tokens else None,
                 )
                 account.stored = 0.0 if not stored else worst if cost is None else cost
-                account.paid += worst * (key in waiting and not stored)
+                if stored:
+                    self._tiers.add(self.price.tier_of(stored))
+                elif key in waiting:
+                    account.paid += worst
         with self._held():
             self.accounts |= accounts
             for key in accounts:
@@ -104,19 +117,17 @@ class Ledger:
         """The error for work that the cap does not cover."""
         budget = min(self.budgets, key=lambda budget: budget.cap - budget.spent)
         lost = sum(max(each.open, 0) * each.worst for each in self.accounts.values())
-        return OverBudget(
-            f"Stopped at the spending cap of ${budget.cap:g}: ${budget.spent:.4f} spent"
-            + f" (${lost:.4f} of it is the worst case of attempts without an answer)" * bool(lost)
-            + (
-                ". The replies are stored; run again with a higher "
-                f"{'total_cost' if budget.folder else 'max_cost (--max-cost)'} to go on."
-            )
-        )
+        message = f"Stopped at the spending cap of ${budget.cap:g}: ${budget.spent:.4f} spent"
+        if lost:
+            message += f" (${lost:.4f} of it is the worst case of attempts without an answer)"
+        setting = "total_cost" if budget.folder else "max_cost (--max-cost)"
+        return OverBudget(f"{message}. The replies are stored; run again with a higher {setting} to go on.")
 
     def open(self, key: str, request: Request, wait: bool = True) -> float | None:
         """Write down an attempt, once there is room, and give its worst case. Without `wait`, None if there is none now."""
         with self._changed:
             while True:
+                self._check_tiers()
                 with self._held():
                     worst, left, flying = self.gauge.worst(request, self.price), self.left(), self._flying
                     crowded = bool(flying) and (len(flying) > self._answers or sum(flying) + 2 * worst > left)
@@ -135,6 +146,8 @@ class Ledger:
         with self._held():
             if worst is not None:
                 self._flying.remove(worst)
+            if reply:
+                self._tiers.add(self.price.tier_of(reply))
             if (
                 reply
                 and (reply is FREE or reply.prompt_tokens)

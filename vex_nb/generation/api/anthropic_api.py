@@ -13,7 +13,7 @@ from typing import Any
 from .batches import Results
 from .remote import Body, Remote
 from ..model import Reply, Request
-from ..replies import count_in, fields_in, finished, text_in
+from ..replies import count_in, fields_in, finished, served_tier, text_in
 
 # %% ../../../nbs/lib/generation/api/anthropic_api.ipynb #57fd67d9
 _NOT_DONE = {"error": {"message": "The batch ended before this request was answered", "type": "expired"}}
@@ -110,6 +110,7 @@ class AnthropicModel(Remote):
             completion_tokens=usage.get("output_tokens"),
             cached_tokens=read,
             cache_write_tokens=written,
+            sent=served_tier(usage, self.extra),
             tool_calls=tuple(
                 {"id": block["id"], "name": block["name"], "arguments": block["input"]}
                 for block in blocks

@@ -63,6 +63,17 @@ _BLIND = re.compile(
 _TOO_LONG = re.compile(r"(?i)context.length|context.window|context size|too long|maximum model length")
 
 
+def _key_cure(model: Any) -> str:
+    if variable := model.key_source():
+        return f"Check {variable}"
+    provider = model.provider.upper()
+    return (
+        f"This server was sent a placeholder, since {provider}_API_KEY goes only to its provider or to the address in "
+        f"{provider}_BASE_URL. Put the server's key in a variable such as MY_API_KEY and name it with "
+        "key_variable=MY_API_KEY (--set key_variable=MY_API_KEY)"
+    )
+
+
 def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -> Reply:
     """Stop, ask for a retry, or give the reply for an HTTP error from a remote `model`."""
     said, again = redact(said), "then run the same command again."
@@ -76,7 +87,7 @@ def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -
     if status < 500 and status != 429 and _FILTERED.search(said) and not _SHUT_OUT.search(_message(said)):
         return replace(blank, finish="refusal", error=cause)
     if status == 401 or (status == 403 and _LOCKED_OUT.search(_message(said).replace("(None)", ""))):
-        raise Stopped(f"The key was not accepted. {cause} Check {model.key_variable}, {again}") from None
+        raise Stopped(f"The key was not accepted. {cause} {_key_cure(model)}, {again}") from None
     if status in (404, 405):
         raise Stopped(
             f"{cause} Check the model's name and the base URL ({redact(str(model.base_url))})."
@@ -97,8 +108,9 @@ def fault(model: Any, status: int, said: str, blank: Reply, wait: float = 0.0) -
         said
     ):
         raise Stopped(f"{cause} Change the model's `extra` settings, {again}") from None
-    cure = " Only evidence or an article can be shortened. Raise the server's context length, or lower max_new_tokens."
-    return replace(blank, finish="error", error=cause + cure * too_long(said))
+    if too_long(said):
+        cause += " Only evidence or an article can be shortened. Raise the server's context length, or lower max_new_tokens."
+    return replace(blank, finish="error", error=cause)
 
 
 def too_long(said: str) -> bool:

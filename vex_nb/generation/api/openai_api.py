@@ -16,7 +16,7 @@ from .batches import Rejected, Results
 from .faults import fault
 from .remote import Body, Remote
 from ..model import Reply, Request
-from ..replies import count_in, fields_in, finished, text_in
+from ..replies import count_in, fields_in, finished, served_tier, text_in
 
 # %% ../../../nbs/lib/generation/api/openai_api.ipynb #9b4c0e6d
 class OpenAIBatches:
@@ -139,6 +139,7 @@ class OpenAIModel(Remote):
             completion_tokens=max(written or 0, total - prompt) if total and prompt else written,
             cached_tokens=details.get("cached_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or 0,
+            sent=served_tier(answer, self.extra),
             tool_calls=tuple(map(_tool_call, message.get("tool_calls") or ())),
         )
         return finished(

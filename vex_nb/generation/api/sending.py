@@ -89,7 +89,7 @@ class _Line:
 
     def send(self, request: Request) -> Reply:
         try:
-            return refitted(request, partial(_attempt, self, request))
+            return refitted(request, partial(_attempt, self, request), self.model.shortened_reply(request))
         except Stopped:
             raise
         except VexError as error:

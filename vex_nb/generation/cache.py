@@ -54,6 +54,7 @@ class ReplyCache:
         kind = slug(str(self.identity.get("kind", "model")))
         self.folder = cache_folder(root) / f"{kind}-{digest(self.identity)[:20]}"
         self.model, self.replies = model, dict[str, Reply]()  # those that have been looked up
+        self.declined: dict[str, Reply] = {}  # the latest reply that the model did not accept, by key
         self.keys = key_pattern()
         self.corrections = cache(self._corrections)
         self._journal = Journal(self.folder, CACHE_FORMAT, {"model": self.identity})
@@ -73,7 +74,10 @@ class ReplyCache:
             values = {name: value for name, value in record.items() if name in _BLANK}
             values["removed"] = tuple(values.get("removed", (0, 0)))
             reply, old = tidied(Reply(**values), self.keys), record.get("edition", 1) < EDITION
-            usable = record.get("stamp", self.stamp) == self.stamp and self.model.accepts(reply)
+            if not self.model.accepts(reply):
+                self.declined[key] = reply
+                continue
+            usable = record.get("stamp", self.stamp) == self.stamp
             if usable and not (old and self.corrections(bool(reply.probabilities))):
                 return self.replies.setdefault(key, reply)
         return self.replies.get(key)

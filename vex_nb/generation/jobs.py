@@ -193,6 +193,8 @@ class Job(Backlog):
 
     def send(self, keys: Sequence[str]) -> None:
         """Ask the model itself for these requests. Any but an API model gets as many at a time as the cap allows."""
+        if isinstance(self.model, Remote) and self.cache.declined:
+            self.model.declined = lambda request: self.cache.declined.get(self.key(request))
         if not self.ledger:
             self._generate(keys, self.store)
         elif isinstance(self.model, Remote):

@@ -175,3 +175,20 @@ def test_accents_in_fevers_page_names(in_claims, in_pages):
     assert json.loads(vx.export_predictions(run, "out.jsonl").read_text())["predicted_evidence"] == [
         [claimed, 0]
     ]
+
+
+def test_a_corpus_prefers_the_whole_text_to_a_snippet_or_a_link():
+    whole = "The minister raised the tax on diesel."
+    for columns in (
+        {"snippet": "The minister", "article": whole},
+        {"article": "news.example/1", "summary": whole},
+    ):
+        assert vx.Corpus(pd.DataFrame({"title": ["Budget"]} | columns)).documents[0].body == whole
+
+
+def test_a_claims_evidence_without_a_title_is_kept():
+    evidence = [[{"text": "Fog closed the port.", "date": "2031-05-01"}]]
+    data = vx.load_claims(
+        pd.DataFrame({"claim": "It sank.", "label": "real", "date": "2031-05-10", "evidence": evidence})
+    )
+    assert data[0].evidence[0].title == "Fog closed the port."

@@ -760,6 +760,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'vex_nb.data.corpus.WordIndex.scores': ( 'lib/data/corpus.html#wordindex.scores',
                                                                              'vex_nb/data/corpus.py'),
                                     'vex_nb.data.corpus._folder_tables': ('lib/data/corpus.html#_folder_tables', 'vex_nb/data/corpus.py'),
+                                    'vex_nb.data.corpus._has_body': ('lib/data/corpus.html#_has_body', 'vex_nb/data/corpus.py'),
                                     'vex_nb.data.corpus._read': ('lib/data/corpus.html#_read', 'vex_nb/data/corpus.py'),
                                     'vex_nb.data.corpus._table': ('lib/data/corpus.html#_table', 'vex_nb/data/corpus.py'),
                                     'vex_nb.data.corpus._text_column': ('lib/data/corpus.html#_text_column', 'vex_nb/data/corpus.py'),

@@ -61,7 +61,11 @@ _EVIDENCE = {
 @lru_cache(maxsize=256)
 def _evidence_keys(keys: tuple[str, ...]) -> dict[str, str]:
     ours = {squash(spelling): name for name, others in _EVIDENCE.items() for spelling in (name, *others)}
-    return {ours[squash(key)]: key for key in reversed(keys) if squash(key) in ours}
+    found = {ours[squash(key)]: key for key in reversed(keys) if squash(key) in ours}
+    passages = [key for key in keys if squash(key) in ("text", "body", "content", "snippet", "passage")]
+    if passages:
+        found.setdefault("evidence_title", passages[0])
+    return found
 
 
 def nested_evidence(row: Row) -> list[dict[str, Any]]:

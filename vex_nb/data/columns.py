@@ -103,7 +103,7 @@ def with_usual_columns(
         rows: What `table_rows` gave.
         named: The columns that the user named. Those roles are left as they are.
         has_images: Tells whether the `image` of some of the rows can be found.
-        notes: Collects the columns that were passed over.
+        notes: Collects what was done with a column of images.
     """
 
     def find(spelling: str) -> str | None:
@@ -125,6 +125,10 @@ def with_usual_columns(
                     f"No image that the column {column!r} names was found. Name their folder with images="
                 )
                 continue
+            if role == "image":
+                notes.add(
+                    f"The images of the column {column!r} go to the model. For text alone, pass image=''"
+                )
             rows = changed
             for detail in EVIDENCE_DETAILS if role == "evidence" else ():
                 if found := find(detail):

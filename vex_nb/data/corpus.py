@@ -85,7 +85,10 @@ def top_places(scores: Any, among: Any, k: int) -> list[int]:
     return list(among[np.argsort(-scores[among], kind="stable")[:k]].tolist())
 
 # %% ../../nbs/lib/data/corpus.ipynb #c8e87df0
-_COLUMNS = EVIDENCE_COLUMNS | {"body": [*EVIDENCE_COLUMNS["body"], *OTHER_BODIES]}
+_BODIES = [
+    name for name in EVIDENCE_COLUMNS["body"] if name != "snippet"
+]  # a whole text comes before a snippet
+_COLUMNS = EVIDENCE_COLUMNS | {"body": [*_BODIES, *OTHER_BODIES]}
 
 
 def _text_column(records: Sequence[Mapping[str, Any]], where: str, notes: Notes) -> str | None:
@@ -102,6 +105,13 @@ def _text_column(records: Sequence[Mapping[str, Any]], where: str, notes: Notes)
     return found[0]
 
 
+def _has_body(rows: Sequence[Row]) -> bool:
+    """Whether the column that was found by name holds the texts. An `article` may be only a name or a link."""
+    if squash(rows[0].headers.get("body", "")) in map(squash, OTHER_BODIES):
+        return "body" in prose_columns([row.cells for row in rows[:1000]])
+    return any(row.text("body") for row in rows)
+
+
 def _table(source: Source, columns: Mapping[str, str], encoding: str | None, notes: Notes) -> list[Row]:
     rows = list(read_rows(source, _COLUMNS, [], notes, columns, encoding, others=True))
     has_title = any("title" in row.cells for row in rows)
@@ -109,10 +119,11 @@ def _table(source: Source, columns: Mapping[str, str], encoding: str | None, not
         raise rows[0].error("documents need a column of titles or texts. Name it with title= or text=.")
     if "body" in columns:
         return rows
-    if any(row.text("body") for row in rows):
-        for column in prose_columns([row.rest for row in rows[:1000]]):
+    others = [row.rest for row in rows[:1000]]
+    if _has_body(rows):
+        for column in prose_columns(others):
             notes.add("Columns of running text that are not searched, unless named with text=", str(column))
-    elif body := _text_column([row.rest for row in rows[:1000]], rows[0].where, notes):
+    elif body := _text_column(others, rows[0].where, notes):
         rows = [replace(row, cells={**row.cells, "body": row.rest.get(body)}) for row in rows]
     return rows
 

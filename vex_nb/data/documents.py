@@ -35,7 +35,7 @@ _EVIDENCE_KEYS = {squash(word): name for name, words in EVIDENCE_COLUMNS.items()
 # Where a document has none of the names above, its body is under the first of these that it has.
 OTHER_BODIES = (
     "article article_text article_body full_text main_text contents page_content document paragraph story "
-    "abstract summary description excerpt"
+    "snippet abstract summary description excerpt"
 ).split()
 
 

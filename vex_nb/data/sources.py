@@ -70,13 +70,17 @@ def visible_files(folder: Path, deep: bool = True) -> list[Path]:
     )
 
 
+_NEVER_TABLES = (
+    ".bak .old .orig .tmp .part .crdownload .lock .metadata .md5 .sha256 .log .md .ipynb .yaml .yml .webp"
+).split()
+
+
 def may_be_table(path: Path) -> bool:
     """Whether a file's name is that of a table, or says nothing about its format."""
     suffix = table_suffix(path)
-    if suffix in (*TABLE_SUFFIXES, ".xls", ".xlsm", ".tab", ".dat", ".bak") or suffix[1:].isdecimal():
+    if suffix in (*TABLE_SUFFIXES, ".xls", ".xlsm", ".tab", ".dat") or suffix[1:].isdecimal():
         return True
-    others = (".md", ".ipynb", ".webp", ".lock", ".metadata", ".md5", ".sha256", ".log", ".yaml", ".yml")
-    return suffix not in others and suffix not in mimetypes.types_map
+    return suffix not in _NEVER_TABLES and suffix not in mimetypes.types_map
 
 
 def _same_content(first: Path, second: Path) -> bool:

@@ -192,3 +192,8 @@ def test_a_claims_evidence_without_a_title_is_kept():
         pd.DataFrame({"claim": "It sank.", "label": "real", "date": "2031-05-10", "evidence": evidence})
     )
     assert data[0].evidence[0].title == "Fog closed the port."
+
+
+def test_sheets_may_spell_a_column_differently():
+    data = vx.load_table(workbook(May=MAY.assign(DATE="2031-05-01"), June=JUNE.assign(date="2031-06-01")))
+    assert [item.date.month for item in data] == [5, 5, 6, 6]

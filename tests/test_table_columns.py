@@ -159,3 +159,14 @@ def test_a_nested_rating():
     assert [(item.labels["label"], item.meta) for item in data] == [("1", {}), ("5", {})]
     with pytest.raises(vx.VexError, match="row 1.*no single label.*'label.FIELD'"):
         vx.load_table(table(2).assign(label=[{"stars": 1}, {"stars": 5}]))
+
+
+def test_a_ratings_number_never_becomes_a_class_among_names():
+    ratings = [
+        {"alternateName": "False"},
+        {"alternateName": "True"},
+        {"alternateName": None, "ratingValue": 1},
+    ]
+    assert vx.load_table(table(3).assign(label=ratings))[2].labels == {}
+    with pytest.raises(vx.VexError, match="row 3: this rating has only a number"):
+        vx.load_table(table(3).assign(label=[*ratings[:2], {"ratingValue": 1}]))

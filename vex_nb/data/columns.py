@@ -37,6 +37,24 @@ def _is_usual(role: str, column: str) -> bool:
     return role in _FURTHER and squash(column) in map(squash, [role, *_FURTHER[role]])
 
 
+def _with_same_columns(rows: Sequence[Row], named: Mapping[str, str]) -> list[Row]:
+    """`rows`, all with the same other columns. JSON records may lack some, and sheets may spell them differently."""
+    headers = list(dict.fromkeys(tuple(row.rest) for row in rows))
+    names: dict[str, str] = {}
+    first_spellings: dict[str, str] = {}
+    for column in dict.fromkeys(column for header in headers for column in header):
+        name = first_spellings.setdefault(squash(column), column)
+        if any(name in header and column in header for header in headers):
+            name = column  # two columns of one row stay apart
+        # A column must not pass for a field that another one fills.
+        names[column] = f"{name}_2" if named.get(squash(name)) else name
+    blank = dict.fromkeys(names.values())
+    return [
+        replace(row, rest=blank | {names[column]: value for column, value in row.rest.items()})
+        for row in rows
+    ]
+
+
 def table_rows(
     source: Source,
     named: Mapping[str, str],
@@ -69,9 +87,7 @@ def table_rows(
             notes.add("Skipped rows without a text", row.where)
     if not rows:
         raise VexError(f"{row.where}: no row here or above has a text.")
-    # JSON records may lack some columns, and a column must not pass for a field that another one fills.
-    others = {c: f"{c}_2" if named.get(squash(c)) else c for row in rows for c in row.rest}
-    return [replace(row, rest={name: row.rest.get(c) for c, name in others.items()}) for row in rows]
+    return _with_same_columns(rows, named)
 
 # %% ../../nbs/lib/data/columns.ipynb #6f48cf6a
 def _can_be(role: str, values: Sequence[object]) -> bool:

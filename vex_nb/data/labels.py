@@ -27,6 +27,17 @@ def _class_names(rows: Sequence[Row]) -> Sequence[str]:
     return next((cell.names for cell in cells if isinstance(cell, ClassName)), ())
 
 
+def _check_one_scale(rows: Sequence[Row]) -> None:
+    """Refuse nested ratings of which some have a name and others only a number."""
+    ratings = [(label_text(row, "label"), row) for row in rows if row.text("label").startswith(("{", "[{"))]
+    numbered = [row for text, row in ratings if re.fullmatch(r"[-\d.]+", text)]
+    if numbered and any(re.search(r"[^-\d.]", text) for text, _ in ratings):
+        raise numbered[0].error(
+            "this rating has only a number, and others have a name. Map both with labels=, "
+            "or name one field of the rating, as in label='reviewRating.ratingValue'."
+        )
+
+
 def label_set(rows: Sequence[Row], labels: Labels) -> list[str]:
     """The labels of a table with these `rows`, in order. `labels` is the user's list or mapping, if any."""
     if isinstance(labels, Mapping):
@@ -34,6 +45,7 @@ def label_set(rows: Sequence[Row], labels: Labels) -> list[str]:
     elif labels is not None:
         words = read_list(labels)
     else:
+        _check_one_scale(rows)
         in_table = {plain_word(label_text(row, "label")) for row in rows}
         words = list(_class_names(rows)) or sorted(w for w in in_table if not is_missing(w) or w == "none")
     found: dict[str, str] = {}

@@ -71,7 +71,6 @@ _RATING_FIELDS = (
     "name",
     "text",
     "value",
-    "ratingvalue",
 )
 
 
@@ -84,8 +83,8 @@ def rating_in(value: Any) -> str | None:
     for entry in nested:
         if isinstance(entry, Mapping):
             fields = {squash(name): each for name, each in entry.items()}
-            present = [name for name in _RATING_FIELDS if name in fields]
-            if not present:
+            present = [name for name in _RATING_FIELDS if name in fields] or ["ratingvalue"]
+            if present[0] not in fields:
                 return None
             entry = next((fields[name] for name in present if as_text(fields[name])), None)
         ratings.add(rating_in(entry))

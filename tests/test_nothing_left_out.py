@@ -197,3 +197,10 @@ def test_a_claims_evidence_without_a_title_is_kept():
 def test_sheets_may_spell_a_column_differently():
     data = vx.load_table(workbook(May=MAY.assign(DATE="2031-05-01"), June=JUNE.assign(date="2031-06-01")))
     assert [item.date.month for item in data] == [5, 5, 6, 6]
+
+
+def test_a_benchmarks_training_file_is_read_in_the_datas_encoding():
+    write("liar/test.tsv", liar("It sank."))
+    Path("liar/train.tsv").write_bytes(liar("It cost 5 zł.").encode("cp1250"))
+    data = vx.load_benchmark("liar", "liar", encoding="cp1250")
+    assert vx.LIAR.load(data.training_file, **data.load_options)[0].text == "It cost 5 zł."

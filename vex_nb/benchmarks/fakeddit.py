@@ -13,6 +13,7 @@ from typing import Any
 from ..base.errors import Notes, VexError
 from ..base.files import PathLike
 from ..base.items import Dataset, Item
+from .makers import with_load_options
 from .vldbench import ARTICLE_LABELS, VLDBENCH, demo_vldbench
 from ..data.pictures import image_folder
 from ..data.reading import Row, read_rows
@@ -59,7 +60,8 @@ def load_fakeddit(
         if not item.image:
             notes.add("Skipped posts without an image", item.id)
     by = "by subreddit (Nakamura, Levy and Wang, 2020)"
-    return Dataset("fakeddit", tuple(kept or items.values()), path.stem, by, notes.report())
+    data = Dataset("fakeddit", tuple(kept or items.values()), path.stem, by, notes.report())
+    return with_load_options(data, images=images, columns=columns, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/fakeddit.ipynb #12883eed
 def demo_fakeddit() -> Dataset:

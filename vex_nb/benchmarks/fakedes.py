@@ -8,7 +8,7 @@ __all__ = ['FAKEDES', 'load_fakedes']
 # %% ../../nbs/lib/benchmarks/fakedes.ipynb #36b6fd70
 from ..base.errors import Notes
 from ..base.items import Dataset, Item
-from .makers import every_row, gold_of, split_file
+from .makers import every_row, gold_of, split_file, with_load_options
 from ..data.formats import Source
 from ..data.reading import Row, read_rows
 from ..methods.benchmark import Benchmark
@@ -39,7 +39,8 @@ def load_fakedes(source: Source, split: str | None = None, encoding: str | None 
     (path, name, train), notes = split_file(source, _SPLITS, split), Notes()
     items = every_row(map(_article, read_rows(path, _COLUMNS, ["id", "text"], notes, None, encoding)), notes)
     about = f"FakeDeS {name}", "the corpus's authors (Posadas-Durán et al., 2019)", notes.report()
-    return Dataset("fakedes", items, *about, training_file=train)
+    data = Dataset("fakedes", items, *about, training_file=train)
+    return with_load_options(data, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/fakedes.ipynb #3621c310
 FAKEDES = Benchmark(

@@ -15,7 +15,7 @@ from ..base.errors import Notes, VexError, unknown
 from ..base.files import PathLike
 from ..base.hashing import digest
 from ..base.items import Dataset, Item
-from .makers import every_row
+from .makers import every_row, with_load_options
 from ..data.reading import has_columns, read_rows
 from ..data.sources import locate, possible_tables
 from ..methods.benchmark import Benchmark
@@ -86,7 +86,8 @@ def load_fakenewsnet(source: PathLike, split: str = "all", encoding: str | None 
         )
     name = f"FakeNewsNet {split if place.is_dir() else place.stem}".removesuffix(" all")
     about = name, "PolitiFact and GossipCop (Shu et al., 2018)", notes.report()
-    return Dataset("fakenewsnet", tuple(items), *about, training_file=str(place) if place.is_dir() else "")
+    data = Dataset("fakenewsnet", tuple(items), *about, training_file=str(place) if place.is_dir() else "")
+    return with_load_options(data, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/fakenewsnet.ipynb #5219f686
 FAKENEWSNET = Benchmark(

@@ -19,7 +19,7 @@ import numpy as np
 from ..base.errors import Notes
 from ..base.files import PathLike, write_text
 from ..base.items import Dataset, Evidence, Item
-from .makers import every_row, gold_of, split_file
+from .makers import every_row, gold_of, split_file, with_load_options
 from ..data.corpus import Corpus
 from ..data.documents import evidence_list
 from ..data.formats import TABLE_SUFFIXES, Source
@@ -122,9 +122,10 @@ def load_fever(source: Source, split: str | None = None, encoding: str | None = 
     items = every_row(map(_claim, rows), notes)
     meanings = ("the claim is true", "the claim is false", "Wikipedia does not settle it")
     about = f"FEVER {name}", "FEVER's annotators (Thorne et al., 2018)", notes.report()
-    return Dataset(
+    data = Dataset(
         "fever", items, *about, definitions=dict(zip(_LABELS, meanings, strict=True)), training_file=train
     )
+    return with_load_options(data, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/fever.ipynb #35225717
 def _as_in_claims(item: Item, evidence: Sequence[Evidence]) -> list[tuple[str, int]]:

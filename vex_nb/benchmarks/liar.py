@@ -14,7 +14,7 @@ from pathlib import Path
 from ..base.decoding import detect_encoding
 from ..base.errors import Notes, VexError
 from ..base.items import Dataset, Item
-from .makers import every_row, gold_of, split_file
+from .makers import every_row, gold_of, split_file, with_load_options
 from ..data.compression import ZIP_SIGNATURE, unpacked_bytes
 from ..data.formats import Source
 from ..data.reading import Row
@@ -90,7 +90,8 @@ def load_liar(source: Source, split: str | None = None, encoding: str | None = N
     if not (kept := every_row(items, notes)):
         raise VexError(f"{path} has no rows.")
     about = f"LIAR {name}", "PolitiFact's editors (Wang, 2017)", notes.report()
-    return Dataset("liar", kept, *about, definitions=_MEANINGS, training_file=train)
+    data = Dataset("liar", kept, *about, definitions=_MEANINGS, training_file=train)
+    return with_load_options(data, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/liar.ipynb #c52ee4ed
 LIAR = Benchmark(

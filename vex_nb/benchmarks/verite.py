@@ -18,7 +18,7 @@ from ..base.errors import Notes
 from ..base.files import PathLike
 from ..base.images import Picture
 from ..base.items import Dataset, Item
-from .makers import every_row, gold_of, split_file
+from .makers import every_row, gold_of, split_file, with_load_options
 from ..data.formats import Source
 from ..data.pictures import ImageFolder, image_folder
 from ..data.reading import Row, read_rows
@@ -69,7 +69,8 @@ def load_verite(
             notes.add("Pairs whose image is missing, which will fail", items[at].id)
             items[at] = replace(items[at], image=Picture(f"of pair {items[at].id} (not in the image folder)"))
     labelled_by = "VERITE's authors, from Snopes and Reuters (Papadopoulos et al., 2024)"
-    return Dataset("verite", tuple(items), "VERITE", labelled_by, notes.report(), definitions=_MEANINGS)
+    data = Dataset("verite", tuple(items), "VERITE", labelled_by, notes.report(), definitions=_MEANINGS)
+    return with_load_options(data, images=images, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/verite.ipynb #252bb4be
 def _recall(label: str, gold: Any, said: Any) -> float:

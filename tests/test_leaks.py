@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import vex_nb as vx
+from vex_nb.base.kinds import KINDS
 
 NEWS = pd.DataFrame(
     {"title": ["Ferry works begin", "Verdict on the ferry"], "date": ["2024-01-01", "2024-03-01"]}
@@ -90,6 +91,20 @@ def test_a_training_file_is_read_by_the_datas_columns():
         rows.to_csv(f"{name}.csv", index=False)
     data = vx.load_table("test.csv", text="title", label="y", labels={"F": "fake", "R": "real"})
     assert vx.evaluate("tfidf", data, train="train.csv").scores()["value"][0] == 1
+
+
+def test_a_users_benchmark_reads_its_training_file_by_its_own_loader(monkeypatch):
+    monkeypatch.setitem(KINDS, "posts of mine", None)  # It is unregistered afterwards.
+    for name in ("train", "test"):
+        posts = [f"{word} {name}{n}" for n, word in enumerate(["Shocking", "Officials"] * 5)]
+        pd.DataFrame({"post": posts, "label": ["fake", "real"] * 5}).to_csv(f"{name}.csv", index=False)
+    loaders = [
+        lambda path: vx.load_table(path, text="post"),
+        lambda path, **more: vx.load_table(path, text="post", **more),
+    ]
+    for loader in loaders:
+        data = vx.load_benchmark(vx.Benchmark("posts of mine", loader), "test.csv")
+        assert vx.evaluate("tfidf", data, train="train.csv").scores()["value"][0] == 1
 
 
 def reworded(data, seed=0):

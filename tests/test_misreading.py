@@ -19,8 +19,8 @@ from vex_nb.base.options import take
 from vex_nb.construction.curation import _extract, scrub
 from vex_nb.construction.web import Fetcher
 from vex_nb.data.pictures import image_folder
-from vex_nb.running.sweeps.grid import Axes
-from vex_nb.running.sweeps.scheduling import is_finished
+from vex_nb.running.sweeps.grid import Axes, Cell
+from vex_nb.running.sweeps.resuming import is_finished
 
 TABLE = pd.DataFrame(
     {"claim": ["It sank.", "It flew."], "label": ["real", "fake"], "date": pd.to_datetime(["2026-02-13"] * 2)}
@@ -132,6 +132,7 @@ def days(text, **options):
     "text",
     [
         "26/02/13 26/03/04 26/03/21",
+        "26.02.13 26.03.04 26.03.21",
         "26-02-13 2026-01-05",
         "13/02/26",
         "02-13-26",
@@ -143,7 +144,9 @@ def test_a_year_of_two_digits(text):
     assert days(text) == date(2026, 2, 13)
 
 
-@pytest.mark.parametrize("text", ["26/02/13", "26/02/13 26/03/04", "26-02-13"])
+@pytest.mark.parametrize(
+    "text", ["26/02/13", "26/02/13 26/03/04", "26-02-13", "26.02.13", "26.02.13 26.03.04"]
+)
 def test_a_year_that_may_be_first_or_last(text):
     with pytest.raises(vx.VexError, match="row 1.*year may be first or last"):
         days(text)
@@ -329,7 +332,7 @@ def test_a_bare_record(text):
     vx.evaluate("always-real", limit=1, out="runs/a")
     for name in ("run.json", "cell.json"):
         saved(text, f"runs/a/{name}")
-    assert not is_finished(Path("runs/a")) and vx.load_runs("runs") == []
+    assert not is_finished(Cell("a", "evaluate", {}, {}), Path("runs/a")) and vx.load_runs("runs") == []
     with pytest.raises(vx.VexError, match="run.json"):
         vx.evaluate("always-real", limit=1, out="runs/a")
     assert vx.evaluate("always-real", limit=1, out="runs/a", overwrite=True).complete

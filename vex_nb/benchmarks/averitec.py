@@ -15,7 +15,7 @@ import numpy as np
 from ..base.errors import Notes, VexError
 from ..base.files import write_json
 from ..base.items import Dataset, Evidence, Item
-from .makers import every_row, gold_of, split_file
+from .makers import every_row, gold_of, split_file, with_load_options
 from .meteor import meteor
 from ..data.dates import DateReader
 from ..data.documents import evidence_list
@@ -81,7 +81,8 @@ def load_averitec(source: Source, split: str | None = None, encoding: str | None
         "AVeriTeC's annotators, from fact checks (Schlichtkrull et al., 2023)",
         notes.report(),
     )
-    return Dataset("averitec", items, *about, definitions=meanings, training_file=train)
+    data = Dataset("averitec", items, *about, definitions=meanings, training_file=train)
+    return with_load_options(data, encoding=encoding)
 
 # %% ../../nbs/lib/benchmarks/averitec.ipynb #3bc70017
 def evidence_meteor(given: Sequence[Evidence], gold: Sequence[Evidence]) -> float:

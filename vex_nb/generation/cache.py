@@ -59,6 +59,7 @@ class ReplyCache:
         else:
             self.folder = lasting_folder(cache_folder(root), kind, key, self.identity.get("version"))
         self.model, self.replies = model, dict[str, Reply]()  # those that have been looked up
+        self.declined: dict[str, Reply] = {}  # the latest reply that the model did not accept, by key
         self.keys = key_pattern()
         self.corrections = cache(self._corrections)
         self._journal = Journal(self.folder, CACHE_FORMAT, {"model": self.identity})
@@ -84,7 +85,9 @@ class ReplyCache:
             values["removed"] = tuple(values.get("removed", (0, 0)))
             reply = tidied(Reply(**values), self.keys)
             known_wrong = "edition" not in record and self.corrections(bool(reply.probabilities))
-            if self.model.accepts(reply) and not known_wrong:
+            if not self.model.accepts(reply):
+                self.declined[key] = reply
+            elif not known_wrong:
                 return self.replies.setdefault(key, reply)
         return None
 

@@ -111,7 +111,11 @@ def load_benchmark(benchmark: str | Benchmark, source: Source | None = None, **o
             raise VexError(f"{name} does not apply to {'the demo' if source is None else found.name} data.")
     if source is not None:
         data = found.load(source, **options)
-        return replace(data, kind=found.name, label_sets=found.label_sets or data.label_sets)
+        # A loader may wrap another, so only what it takes itself can be given to it again.
+        given = {name: value for name, value in options.items() if name not in (*takes, "split", "name")}
+        reusable = given | {name: value for name, value in data.load_options.items() if name in takes}
+        label_sets = found.label_sets or data.label_sets
+        return replace(data, kind=found.name, label_sets=label_sets, load_options=reusable)
     if found.demo is None:
         where = f" It is published at {found.home}" * bool(found.home)
         raise VexError(f"{found.name} has no demo data. Name a file (--data).{where}")

@@ -137,6 +137,9 @@ class DataOptions:
     hide: Sequence[str] | None = option(
         None, "for `table`, a column that gives the label away", "--hide COLUMN"
     )
+    keep: Sequence[str] | None = option(
+        None, "for `table`, a column that methods may see although it copies the label", "--keep COLUMN"
+    )
     day_first: bool | None = option(None, "whether 03/04/2031 is in April", "--day-first yes|no")
     encoding: str | None = option(
         None, "of a text file that is not Unicode, in place of a guess", "--encoding NAME"

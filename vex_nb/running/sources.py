@@ -17,7 +17,7 @@ from ..base.code import find_code
 from ..base.errors import VexError
 from ..base.files import PathLike
 from ..base.items import Dataset, Item
-from ..base.kinds import kind_of
+from ..base.kinds import TABLE, kind_of
 from ..data.corpus import Corpus
 from ..data.evidence import cut_off, known_by_last_cut_off, utc_day
 from ..data.reading import Row
@@ -85,6 +85,9 @@ def as_training(given: Dataset | PathLike | None, data: Dataset, needed_by: str 
         return given
     benchmark = benchmark_of(data.kind)
     options = dict(data.load_options)
+    offsets = sorted({item.offset for item in data if item.offset is not None})
+    if offsets and data.kind == TABLE:
+        options["offsets"] = offsets
     if benchmark.splits and Path(given).is_dir():
         options["split"] = "train"
     return load_benchmark(benchmark, given, **options)

@@ -19,7 +19,7 @@ import vex_nb as vx
 from vex_nb.commands.cli import main
 from vex_nb.figures.livefact import registry
 from vex_nb.metrics.bootstrap import Resampler
-from vex_nb.metrics.paired import difference_test
+from vex_nb.metrics.intervals import difference_test
 from vex_nb.reporting.study import Study
 from vex_nb.running.notebooks import execute
 from vex_nb.running.sweeps.grid import read_grid
@@ -319,7 +319,7 @@ def test_verifying_runs_no_code_and_opens_released_runs(study):
     vx.pack(["runs", Path(__file__).parent / "stored/0.1/run"], "study.zip")
     assert vx.verify("study.zip").ok
     Path("evil.py").write_text("open('ran', 'w')")
-    rewritten("run.json", lambda raw: raw.replace(b"vex_nb.parsing.parse_verdict", b"evil:parse"), True)
+    rewritten("run.json", lambda raw: raw.replace(b'"parser": "default"', b'"parser": "evil:parse"'), True)
     assert vx.verify("other.zip").ok and not Path("ran").exists()
     with pytest.raises(vx.VexError, match="not a whole archive"):
         vx.verify("evil.py")

@@ -13,7 +13,8 @@ from sklearn import metrics
 
 import vex_nb as vx
 from vex_nb.methods.parsing import parse_verdict
-from vex_nb.reporting.report import confusion_figure, drop_findings, errors_html, label_findings
+from vex_nb.reporting.matrices import confusion_figure
+from vex_nb.reporting.report import drop_findings, errors_html, label_findings
 
 SIX = ["pants-fire", "false", "barely-true", "half-true", "mostly-true", "true"]
 LIAR = "id label statement subjects speaker job state party c1 c2 c3 c4 c5 context".split()

@@ -61,7 +61,11 @@ _EVIDENCE = {
 @lru_cache(maxsize=256)
 def _evidence_keys(keys: tuple[str, ...]) -> dict[str, str]:
     ours = {squash(spelling): name for name, others in _EVIDENCE.items() for spelling in (name, *others)}
-    return {ours[squash(key)]: key for key in reversed(keys) if squash(key) in ours}
+    found = {ours[squash(key)]: key for key in reversed(keys) if squash(key) in ours}
+    passages = [key for key in keys if squash(key) in ("text", "body", "content", "snippet", "passage")]
+    if passages:
+        found.setdefault("evidence_title", passages[0])
+    return found
 
 
 def nested_evidence(row: Row) -> list[dict[str, Any]]:
@@ -208,6 +212,12 @@ def load_claims(
     nested = [nested_evidence(row) for row in rows]
     cells = [row.cells for row in rows] + [record for records in nested for record in records]
     dates = DateReader([c.get(name) for c in cells for name in ("date", "evidence_date")], day_first)
+    options = {
+        "columns": own or None,
+        "labels": labels,
+        "day_first": None if dates.year_first else dates.day_first,
+        "encoding": encoding,
+    }
 
     claims: dict[str, Item] = {}
     found: dict[str, list[Evidence | None]] = {}
@@ -230,4 +240,5 @@ def load_claims(
         for owner, row in _join(evidence, claims, extra, notes):
             found[owner].append(read_evidence(row.cells, row, dates, notes))
     items = [item for claim in claims.values() for item in _slices(claim, found[claim.id], offsets, notes)]
-    return Dataset("livefact", tuple(items), _name(source), notes=notes.report())
+    load_options = {name: value for name, value in options.items() if value is not None}
+    return Dataset("livefact", tuple(items), _name(source), notes=notes.report(), load_options=load_options)

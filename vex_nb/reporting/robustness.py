@@ -23,7 +23,7 @@ from ..perturbation.captions import TRUE_CAPTION, is_contradiction
 from ..perturbation.transforms import GROUPS, PRESETS
 from .comparisons import headline_measure
 from .meaning import meaning_kept
-from ..running.editions import made_earlier
+from ..running.migrations import from_first_release
 from ..running.runs import Run
 
 # %% ../../nbs/lib/reporting/robustness.ipynb #4974ede3
@@ -59,7 +59,7 @@ class Drops:
         rows = rows_to_pair(predictions)
         other_golds = [f"gold_{gold}" for gold in golds_of(rows) if measure[1] not in (None, gold)]
         rows = rows.drop(columns=other_golds)
-        if made_earlier(run.info) and kind_of(run.info["data"]["kind"]).negated:
+        if from_first_release(run.info) and kind_of(run.info["data"]["kind"]).negated:
             # The first release left negated claims with their old labels, so those rows cannot be scored.
             negated = rows["condition"].str.startswith("negation")
             rows.loc[negated, [f"gold_{gold}" for gold in golds_of(rows)]] = None
@@ -120,7 +120,7 @@ def members(conditions: list[str]) -> dict[str, list[str]]:
 # %% ../../nbs/lib/reporting/robustness.ipynb #6be7113c
 def _changes(run: Run, condition: str) -> dict[str, float]:
     change = dict(run.info["changes"].get(condition, {}))
-    if made_earlier(run.info):  # these two were other quantities
+    if from_first_release(run.info):  # these two were other quantities
         change |= {"words": np.nan, "pixels": np.nan}
     return {f"{what}_changed": share for what, share in change.items()}
 

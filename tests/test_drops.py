@@ -140,3 +140,17 @@ def test_ssa_is_refused_if_nothing_was_shifted():
     run = vx.evaluate("always-true", seats(), perturb={"entity-shift": lambda data, seed: data})
     with pytest.raises(vx.VexError, match="changed nothing"):
         vx.ssa(run)
+
+
+def test_a_methods_crash_under_a_condition_is_a_drop_and_a_miss():
+    truths = {item.text: item.labels["text"] for item in ARTICLES}
+
+    def method(item, ask):
+        return truths[item.text]  # raises for a text that was changed
+
+    options = {"task": "vldbench-text", "seed": 0, "method": method}
+    run = vx.evaluate("always-likely", perturb="misspelling", **options)
+    assert vx.robustness(run).iloc[-1][["drop", "failed"]].tolist() == [1, 0]
+    truths.clear()
+    card = vx.scorecard(vx.evaluate("always-likely", **options))
+    assert card.table["value"][0] == 100 and "left out" not in repr(card)

@@ -163,7 +163,11 @@ def test_shortcuts_take_a_metric_and_another_month():
 
 
 def test_comparisons_can_resample_storylines():
-    twice = [replace(item, id=f"again-{item.id}", event=f"again-{item.event}") for item in CLAIMS]
+    twice = []
+    for item in CLAIMS:  # the same stories, on other headlines
+        evidence = tuple(replace(entry, title=f"{entry.title} *") for entry in item.evidence)
+        again = replace(item, id=f"again-{item.id}", event=f"again-{item.event}", text=f"{item.text} *")
+        twice.append(replace(again, evidence=evidence))
     data = replace(CLAIMS, items=(*CLAIMS.items, *twice), origin=())
     stories = vx.storylines(data)
     assert all(stories[item.event] == stories[f"again-{item.event}"] for item in CLAIMS)

@@ -76,12 +76,12 @@ def test_a_word_is_replaced_only_in_the_sense_that_its_synonym_has(sentence, wor
 @pytest.mark.parametrize("seed", range(3))
 def test_the_share_of_words_is_kept_and_names_are_spared(seed, cache):
     counts = []
-    for strength in (0.02, 0.15):
+    for strength in (0.04, 0.15):
         changed = vx.Perturbation("synonym", strength=strength, cache=cache)(ARTICLES, seed)
         counts.append(0)
         for before, after in zip(ARTICLES, changed, strict=True):
             pairs = changed_words(before.text, after.text)
-            assert len(pairs) <= max(1, strength * len(WORD.findall(before.text)))
+            assert len(pairs) <= strength * len(WORD.findall(before.text))
             assert all(new in thesaurus()[old] for old, new in pairs)
             assert not re.search(r"\ba (?!us|uni|one|eu)[aeiou]", after.text)
             counts[-1] += len(pairs)

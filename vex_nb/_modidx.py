@@ -1077,6 +1077,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'vex_nb/figures/statistics.py'),
                                            'vex_nb.figures.statistics._classifiers': ( 'lib/figures/statistics.html#_classifiers',
                                                                                        'vex_nb/figures/statistics.py'),
+                                           'vex_nb.figures.statistics._earlier_data': ( 'lib/figures/statistics.html#_earlier_data',
+                                                                                        'vex_nb/figures/statistics.py'),
                                            'vex_nb.figures.statistics._probed': ( 'lib/figures/statistics.html#_probed',
                                                                                   'vex_nb/figures/statistics.py'),
                                            'vex_nb.figures.statistics._with_probabilities': ( 'lib/figures/statistics.html#_with_probabilities',

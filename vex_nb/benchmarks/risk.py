@@ -23,7 +23,7 @@ from ..data.values import is_missing, read_list
 from ..metrics.bootstrap import Array, Resampler
 from ..metrics.intervals import Scale, difference_interval, interval, range_interval
 from ..metrics.paired import condition_pairs
-from ..metrics.predictions import FAILURES, golds_of, slim
+from ..metrics.predictions import FAILURES, golds_of, outcomes, slim
 from ..metrics.scores import Scorer
 from ..reporting.robustness import main_measure, members
 from ..running.runs import Run
@@ -256,13 +256,13 @@ def scorecard(
     if strange := [name for kinds in mine.values() for name in kinds if name.lower() not in known]:
         log.warning(str(unknown("category in this run:", strange[0].lower(), known)))
     table = pd.DataFrame(_indicators(run, {**DOMAINS, **mine}, load_ratings(run, ratings)))
-    silent = (run.rows.loc[run.rows["condition"] == "clean", "status"].isin(set(FAILURES) - {"error"})).mean()
+    silent = outcomes(run.clean).isin(set(FAILURES) - {"error"}).mean()
     lines = [
         run.summary()[0],
         f"Scored on the {main_measure(run)[1]} label. ± is the SD over seeds. {silent:.0%} of clean replies had no verdict.",
     ]
-    lines += [f"{run.info['statuses']['error']:,} rows are left out, since a request failed."] * (
-        not run.complete
-    )
     title = f"{run.name} on {run.task}"
-    return Scorecard(title if run.complete else f"{title} (INCOMPLETE)", lines, table)
+    if run.failed_requests:
+        lines.append(f"{run.failed_requests:,} rows are left out, since a request failed.")
+        title += " (INCOMPLETE)"
+    return Scorecard(title, lines, table)

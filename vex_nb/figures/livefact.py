@@ -20,7 +20,7 @@ from ..base.kinds import gold_title
 from ..benchmarks.claims import CLAIM_LABELS
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .published import model_facts, model_name, printed
-from ..metrics.predictions import FAILURES, confusion
+from ..metrics.predictions import FAILURES, confusion, outcomes
 from ..metrics.scores import bounds
 from ..reporting.report import example_errors
 from ..reporting.study import Study, system_of
@@ -186,10 +186,9 @@ def error_breakdown(study: Study) -> Entries:
     """Section D.4, in percent of the claims that are Fake in inference mode at 0."""
     for run in study.of("livefact", lambda run: "gold_inf" in run.clean):
         rows = run.clean.query("offset == 0 and gold_inf == 'fake'")
-        shares = 100 * rows["prediction"].fillna(rows["status"]).value_counts(normalize=True)
-        names = {"fake": "correct", "real": "said_real", "ambiguous": "said_ambiguous"} | {
-            s: s for s in FAILURES
-        }
+        shares = 100 * rows["prediction"].astype(object).fillna(outcomes(rows)).value_counts(normalize=True)
+        names = {"fake": "correct", "real": "said_real", "ambiguous": "said_ambiguous"}
+        names |= {status: status for status in FAILURES if status != "crashed" or status in shares}
         if len(rows):
             yield from entries_of(
                 run, claims=len(rows), **{name: shares.get(key, 0.0) for key, name in names.items()}

@@ -6,7 +6,7 @@
 __all__ = ['PROBED_ITEMS', 'TIES', 'ranking', 'headlines', 'reliability', 'selective', 'probes', 'with_gold', 'add_statistics']
 
 # %% ../../nbs/lib/figures/statistics.ipynb #87c2bd50
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import pandas as pd
 from ..base.hashing import digest
 from ..base.items import Dataset
 from ..base.kinds import TABLE, gold_title, kind_of
+from ..data.evidence import known_by_last_cut_off
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .gallery import Draw, Gallery
 from ..metrics.calibration import calibration, coverage
@@ -109,14 +110,26 @@ def _probed(run: Run) -> tuple[Dataset, str]:
     return run.only(ids), f" ({len(ids):,} of the items)" * (len(ids) < len(rows))
 
 
-def _classifiers(first: Run, other: Run | None, metric: str, gold: str | None) -> Entries:
+def _earlier_data(runs: Iterable[Run], data: Dataset) -> tuple[Run, Dataset] | None:
+    """The first of `runs` that has items known in time for `data` at all its offsets, and the data to train on."""
+    for run in runs:
+        train = _probed(run)[0]
+        known = known_by_last_cut_off(train.items, data)
+        if {item.offset for item in data} <= {item.offset for item in known}:
+            return run, train
+    return None
+
+
+def _classifiers(first: Run, others: Iterable[Run], metric: str, gold: str | None) -> Entries:
     names, (data, part) = (
         {"tf-idf": "TF-IDF on the text alone", "outlet": "Classifier on the outlet alone"},
         _probed(first),
     )
     tables = [shortcuts(data).replace({"condition": names})] if first.clean["event_id"].nunique() > 1 else []
-    if other:
-        across = shortcuts(data, train=_probed(other)[0]).query("condition == 'tf-idf'")
+    earlier = _earlier_data(others, data)
+    if earlier:
+        other, train = earlier
+        across = shortcuts(data, train=train).query("condition == 'tf-idf'")
         tables.append(across.assign(condition=f"TF-IDF, trained on {other.info['section']}"))
     for _, row in (row for table in tables for row in table[table["metric"] == metric].iterrows()):
         if gold in (None, row["gold"]) and pd.isna(row["offset"]):
@@ -131,12 +144,8 @@ def probes(study: Study, kind: str) -> Entries:
         for run in runs:
             yield from _without_input(run, metric, gold)
         if len(sections) <= 3 or runs is sections[-1] or not kind_of(kind).timed_gold:
-            yield from _classifiers(
-                first,
-                next((each[0] for each in sections[::-1] if _apart(each[0], first)), None),
-                metric,
-                gold,
-            )
+            others = (each[0] for each in reversed(sections) if _apart(each[0], first))
+            yield from _classifiers(first, others, metric, gold)
         constants = clean_score(first, metric, gold).filter(like="always_").astype(float)
         best = f"Best constant ({constants.idxmax().replace('_', '-')})"
         yield from entries_of(first, best, **{metric: 100 * constants.max()})

@@ -18,6 +18,7 @@ from ..benchmarks.risk import load_ratings
 from .entries import Entries, clean_score, entries_of, no_verdict
 from .livefact import twelve
 from ..metrics.paired import baseline_of
+from ..metrics.predictions import outcomes
 from ..metrics.scores import bounds
 from ..perturbation.captions import TRUE_CAPTION
 from ..perturbation.transforms import GROUPS, PERTURBATIONS
@@ -247,7 +248,7 @@ def human_ratings(study: Study) -> Entries:
     for run in study.of("vldbench"):
         if len(ratings := load_ratings(run)):
             rows = run.rows[run.rows["item_id"].isin(ratings["item_id"])].query("condition == 'clean'")
-            rows = rows[rows["status"] != "error"]
+            rows = rows[outcomes(rows) != "error"]
             right = (
                 100
                 * (

@@ -232,7 +232,7 @@ def preview(data: Dataset, perturb: Perturb = "all", n: int = 1, seed: int = 0) 
     return Preview(data, get_conditions(perturb, task), n, seed)
 
 # %% ../../nbs/lib/perturbation/conditions.ipynb #1af83834
-_STRENGTHS = {"synonym": (0.01, 0.03, 0.15), "misspelling": (0.1, 0.2, 0.4), "negation": (0.25, 0.5, 1)}
+_STRENGTHS = {"synonym": (0.02, 0.05, 0.15), "misspelling": (0.1, 0.2, 0.4), "negation": (0.25, 0.5, 1)}
 _STRENGTHS |= {"blur": (0.5, 1.5, 4), "noise": (0.05, 0.1, 0.3), "resize": (0.25, 0.5, 0.9)}
 
 

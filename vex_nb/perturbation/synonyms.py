@@ -122,8 +122,7 @@ def swap_synonyms(
         text: The text to change.
         swaps: What `find_swaps` found for this text.
         generator: Chooses the words and their synonyms.
-        share: The largest share of words to replace, though a short text may always have one replaced.
-            None replaces one or two words in each sentence.
+        share: The largest share of words to replace. None replaces one or two words in each sentence.
     """
     edits = []
     position = 0
@@ -139,7 +138,7 @@ def swap_synonyms(
         position += len(sentence)
     if share is not None:
         generator.shuffle(edits)
-        edits = edits[: max(1, int(share * len(WORD.findall(text))))]
+        edits = edits[: int(share * len(WORD.findall(text)))]
     for start, end, synonym in sorted(edits, reverse=True):
         text = text[:start] + synonym + text[end:]
     return text

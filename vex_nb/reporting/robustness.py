@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..base.errors import VexError, unknown
+from ..base.errors import VexError
 from ..base.kinds import kind_of
 from ..methods.benchmark import Measure
 from ..metrics.bootstrap import Array, Resampler
 from ..metrics.intervals import Scale, difference_test, interval, product_interval
 from ..metrics.paired import ROW_KEY, baseline_of, changed_rows, rows_to_pair, say_failed, with_clean
 from ..metrics.predictions import FAILURES, golds_of
-from ..metrics.scores import Scorer
+from ..metrics.scores import Scorer, unknown_metric
 from ..perturbation.captions import TRUE_CAPTION, is_contradiction
 from ..perturbation.transforms import GROUPS, PRESETS
 from .comparisons import headline_measure
@@ -68,7 +68,7 @@ class Drops:
         self.parts = {str(name): part for name, part in rows.groupby("condition", sort=False, observed=True)}
         clean_draws = self.scorer.draws(self.parts["clean"], self.resampler)
         if measure not in clean_draws:
-            raise unknown("metric", measure[2], dict.fromkeys(key[2] for key in clean_draws))
+            raise unknown_metric(measure[2], (key[2] for key in clean_draws))
         self.clean = clean_draws[measure]
         self.scale = self.scorer.scales(self.parts["clean"])(measure)
 
@@ -168,7 +168,9 @@ def robustness(run: Run, metric: str | None = None, entailment: str | bool = Tru
 
     measured = [name for name in names if not np.isnan(drops[name].after[0])]
     groups = members(measured)
-    by_severity = sorted(measured, key=lambda name: drops[name].after[0] - drops[name].before[0])
+    by_severity = sorted(
+        measured, key=lambda name: paired.scale.sign * (drops[name].after[0] - drops[name].before[0])
+    )
     singles = {}
     for name in [*by_severity, *(name for name in names if name not in measured)]:
         lacks_control = is_contradiction(name) and TRUE_CAPTION not in names

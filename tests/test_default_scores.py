@@ -46,7 +46,7 @@ def brittle(item, ask):
 def test_a_methods_exception_counts_against_it_alone(caplog):
     direct = vx.evaluate(lambda prompt: truth(prompt) if number(prompt) > 3 else "?", claims(), name="direct")
     crashing = vx.evaluate("always-true", claims(), method=brittle, name="brittle", out="run")
-    assert "32 of 40 rows count as wrong, because the method raised" in caplog.text
+    assert "32 of 40 rows count as wrong, because your own code raised" in caplog.text
     for run in (crashing, vx.load_run("run")):
         table = vx.results_table(direct, run, metric="accuracy")
         assert table.frame[["method", "value", "n", "best"]].values.tolist() == [
@@ -61,6 +61,21 @@ def test_a_methods_exception_counts_against_it_alone(caplog):
         ]
     assert vx.verify(vx.pack("run", "study.zip", text=False)).ok
     assert len(pd.read_csv(vx.export_predictions(crashing, "answers.csv"))) == 40
+
+
+@pytest.mark.parametrize(("kind", "value", "items"), [(KeyError, 0.2, 40), (TimeoutError, 1, 8)])
+@pytest.mark.parametrize("where", ["model", "search"])
+def test_a_bug_in_a_function_is_a_wrong_answer_and_an_outage_is_not(kind, value, items, where):
+    def fragile(text):
+        if number(text) >= 8:
+            raise kind("verdict")
+        return truth(text)
+
+    if where == "model":
+        run = vx.evaluate(fragile, claims())
+    else:
+        run = vx.evaluate(truth, claims(), method="retrieve", corpus=lambda query: [fragile(query)])
+    assert vx.results_table(run, metric="accuracy").frame[["value", "n"]].values.tolist() == [[value, items]]
 
 
 def test_a_crash_under_a_condition_is_a_drop():
@@ -98,6 +113,7 @@ def test_a_run_that_stopped_early_is_not_verified(server):
         ((1, 0), {"labels": ["0", "1"]}, "1"),
         ((1, 0), {"labels": {0: "real", 1: "fake"}}, "fake"),
         (("real", "fake"), {"labels": ["real", "fake"]}, "real"),
+        ((True, False), {"labels": {False: "real", True: "fake"}}, "fake"),
         (("real", "fake"), {"positive": "real"}, "real"),
         (("real", "fake"), {}, None),
     ],
@@ -179,6 +195,38 @@ def test_no_verdict_is_never_a_class_in_an_average(size, seed, metric):
     for function, expected in ways:
         if expected is not None:
             assert own_metric(function, counts, labels) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda g, p: round(sk.f1_score(g, p, average="macro"), 2),
+        lambda g, p: (sk.f1_score(g, p, average="macro") + sk.accuracy_score(g, p)) / 2,
+        lambda g, p: sk.f1_score(g, p, average=None).min(),
+        lambda g, p: sk.recall_score(g, p, average="macro", zero_division=1),
+        sk.f1_score,
+    ],
+)
+def test_one_missing_verdict_costs_any_metric_about_as_much_as_one_wrong_answer(function):
+    missing, wrong = np.array([[[70, 29, 1], [30, 70, 0]], [[70, 30, 0], [30, 70, 0]]])
+    assert own_metric(function, missing, ["0", "1"]) == pytest.approx(
+        own_metric(function, wrong, ["0", "1"]), abs=0.011
+    )
+
+
+@pytest.mark.parametrize(
+    ("passages", "events"),
+    [
+        (["渡轮在港口附近搁浅了", "议会通过了年度预算案"], 2),
+        (["No evidence was found for this claim.", "n/a"], 40),
+    ],
+)
+def test_claims_on_one_passage_are_one_cluster_unless_it_is_a_placeholder(passages, events):
+    data = claims()
+    data = data.with_items(
+        replace(i, evidence=(vx.Evidence("", body=passages[n < 25]),)) for n, i in enumerate(data)
+    )
+    assert vx.results_table(vx.evaluate("always-true", data)).frame["events"].item() == events
 
 
 def false_alarms(gold, predicted):
@@ -263,7 +311,9 @@ def test_a_results_table_names_its_gold_labels():
 @pytest.mark.parametrize("method", [None, "decompose", lambda item, ask: ask()])
 def test_a_language_model_is_not_asked_for_unexplained_numbers(server, method):
     with pytest.raises(vx.VexError, match="definitions="):
-        vx.evaluate("openai:m", claims((0, 1), 4), method=method, **server.options("openai"))
+        vx.evaluate(
+            "openai:m", claims((0, 1), 4), method=method, system="Be brief.", **server.options("openai")
+        )
     assert not server.bodies
 
 

@@ -90,3 +90,27 @@ def test_an_incomplete_run_is_not_exported(server):
     assert vx.export_predictions(
         vx.evaluate("openai:m", data, **server.options("openai")), "out.csv"
     ).exists()
+
+
+def numbered_claims(count):
+    texts = [f"Ferry {n} sank." for n in range(count)]
+    return pd.DataFrame({"id": range(1, count + 1), "text": texts, "label": ["fake", "real"] * (count // 2)})
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda rows: rows.sort_values("prediction"), lambda rows: rows.drop(index=5)]
+)
+def test_row_numbers_are_not_ids_when_rows_are_sorted_or_missing(spoil):
+    frame = numbered_claims(24)
+    with pytest.raises(vx.VexError, match="id="):
+        vx.import_predictions(
+            vx.load_table(frame), spoil(pd.DataFrame({"id": range(24), "prediction": frame["label"]}))
+        )
+
+
+def test_a_short_or_slightly_corrected_gold_column_is_not_the_predictions():
+    short, long = numbered_claims(12), numbered_claims(40)
+    corrected = long.assign(label=["real", *long["label"][1:]], response="It seems so to me.")
+    for frame, theirs in ((short, short.assign(yhat=[0, 0, 1] * 4)), (long, corrected)):
+        with pytest.raises(vx.VexError, match="equals the gold"):
+            vx.import_predictions(vx.load_table(frame), theirs.drop(columns="text"))

@@ -82,6 +82,21 @@ def test_a_baseline_does_not_learn_how_the_stories_ended():
             learn()
 
 
+def test_only_the_tested_items_dates_count_and_a_blank_one_may_be_late():
+    data = joined(claims("Early {}"), claims("Late {}", day="2025-01-01"))
+    train = joined(
+        claims("Old {}", 2, "2020-01-01"), claims("Middle {}", 4, ["2024-06-01", "2024-06-01", "", ""])
+    )
+    options = [{"limit": 4}, {}, {"allow_undated": True}]
+    runs = [vx.evaluate("majority", data, train=train, **each) for each in options]
+    assert [run.info["model"]["identity"]["examples"] for run in runs] == [2, 4, 6]
+
+
+def test_a_part_of_a_dated_table_is_still_dated():
+    data = claims(day=["", "", "2024-01-10", "2024-01-10"]).head(2)
+    assert not prompts(data, method="retrieve", corpus=NEWS).str.contains("Verdict on").any()
+
+
 def test_a_training_file_is_read_by_the_datas_columns():
     for name in ("train", "test"):
         titles = [f"{['Shocking', 'Officials'][n % 2]} story {name}{n}" for n in range(20)]
@@ -111,11 +126,12 @@ def reworded(data, seed=0):
     return data.with_items(replace(item, text=f"They say: {item.text}") for item in data)
 
 
-@pytest.mark.parametrize("changed", ["by a condition", "the data", "the training data"])
+@pytest.mark.parametrize("changed", ["by a condition", "the data", "the training data", "a saved copy"])
 def test_few_shot_never_shows_an_items_own_twin(changed):
-    data = claims("Story number{} stands.", 6)
+    data = claims("Story number{} stands, whatever the council says.", 6)
     options = {
         "by a condition": {"data": data, "train": data, "perturb": {"reworded": reworded}},
+        "a saved copy": {"data": replace(reworded(data), origin=()), "train": data},
         "the data": {"data": reworded(data), "train": data},
         "the training data": {"data": data, "train": reworded(data)},
     }[changed]
@@ -171,6 +187,15 @@ def test_gold_evidence_earns_no_official_score(averitec, options):
     assert table.frame["metric"].item() == "accuracy" and "annotators' own answers" in repr(table)
 
 
+def test_nor_does_finding_it_in_any_pool_of_gold_evidence(averitec):
+    pool = vx.Corpus(averitec.head(3))
+    for corpus in (pool, lambda query: pool.search(query)):
+        run = vx.evaluate(
+            "always-refuted", averitec.head(2), method="retrieve", corpus=corpus, allow_undated=True
+        )
+        assert not run.scores().query("metric == 'averitec_score'")["value"].any()
+
+
 def test_evidence_that_was_found_earns_it_without_a_footnote(averitec):
     table = vx.results_table(
         vx.evaluate("always-refuted", averitec, method="retrieve", corpus=honest_corpus(averitec))
@@ -200,7 +225,7 @@ def test_conditions_reach_the_pooled_corpus(part):
         "mapping.csv", index=False
     )
     options = {"all": {"data": data}, "limit": {"data": data, "limit": 3}}
-    options["corpus of more"] = {"data": data.head(3), "corpus": vx.Corpus(data)}
+    options["corpus of more"] = {"data": data.head(3), "corpus": vx.Corpus(data.head(30))}
     conditions = {"perturb": ["entity-shift", "no-evidence"], "shifter": "mapping.csv"}
     rows = vx.evaluate("always-real", method="retrieve@k=20", **conditions, **options[part]).predictions
     found = rows.groupby("condition")["evidence"].agg("".join)
@@ -219,6 +244,8 @@ def test_entity_shift_is_refused_with_an_outside_corpus():
         {"method": "decompose", "corpus": CHECKED},
         {"method": "agent", "corpus": ["An undated report on the ferry."]},
         {"method": "retrieve", "corpus": lambda query: ["An undated report on the ferry."]},
+        {"method": "retrieve", "corpus": lambda query: []},
+        {"method": "retrieve", "corpus": [{"title": "Паром затонул", "date": "2020-01-01"}]},
         {"method": "few-shot", "train": claims("Later {}", day="2025-01-01")},
     ],
 )

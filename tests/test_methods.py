@@ -348,7 +348,7 @@ def test_a_method_that_catches_everything_neither_hangs_nor_hides_a_mistake():
 
     assert set(vx.evaluate(Recorder(), claims(2), method=stubborn).predictions["prediction"]) == {"false"}
     run = vx.evaluate(Recorder(), claims(2), method=lenient)
-    assert "cannot score" in run.predictions["error"][0] and "method raised" in run.info["warnings"][0]
+    assert "cannot score" in run.predictions["error"][0] and "own code raised" in run.info["warnings"][0]
 
 
 def test_votes_numbers_and_a_question_with_labels_of_its_own():

@@ -351,4 +351,4 @@ def test_an_old_run_of_a_misread_file_is_set_aside(caplog):
     vx.evaluate("always-real", vx.load_claims(table, columns={"evidence_title": "headline"}), out="run")
     saved(json.dumps(json.loads(Path("run/run.json").read_text()) | {"edition": 1}), "run/run.json")
     assert vx.evaluate("always-real", vx.load_claims(table), out="run").complete
-    assert "read differently" in caplog.text and len(list(Path("run").glob(".before-*/run.json"))) == 1
+    assert "earlier release" in caplog.text and len(list(Path("run").glob(".before-*/run.json"))) == 1

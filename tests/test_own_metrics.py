@@ -89,8 +89,8 @@ def test_a_broken_metric_costs_neither_requests_nor_the_run(caplog):
     with pytest.raises(vx.VexError, match="f1_score failed"):
         vx.evaluate(asked.append, data, metrics={"f": f1_score})
     assert not asked
-    binary = {"f": lambda gold, said: f1_score(gold, said, pos_label="false")}
-    run = vx.evaluate(lambda prompt: "Hm", data, metrics=binary, out="run")
+    labels_only = {"f": lambda gold, said: sum({"false": 0, "true": 1}[each] for each in said) / len(said)}
+    run = vx.evaluate(lambda prompt: "Hm", data, metrics=labels_only, out="run")
     assert (
         vx.load_run("run").scores()["value"][0] == 0
         and run.complete

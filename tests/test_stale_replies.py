@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import deque
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.tree import DecisionTreeClassifier
 
 import vex_nb as vx
 from vex_nb.base.fingerprint import fingerprint
@@ -146,6 +148,25 @@ def test_two_checkpoints_behind_one_function_are_two_rows():
     assert len(vx.results_table("runs").frame) == 2
 
 
+def test_a_method_that_reads_other_weights_is_another_run():
+    for answer in ("true", "false"):
+        Path("weights").write_text(answer)
+        for out in (f"runs/{answer}", "same"):
+            vx.evaluate("always-true", claims(), method=lambda item, ask: reads_file(item.text), out=out)
+    assert (
+        len(vx.load_runs("runs")) == 2
+        and verdicts(vx.load_run(next(Path("same").glob(".before-*")))) == ["true"] * 6
+    )
+
+
+def test_two_partials_of_one_version_have_their_own_replies():
+    def says(prompt, word):
+        return word
+
+    runs = [vx.evaluate(partial(says, word=word), claims(), version="1") for word in ("true", "false")]
+    assert [set(verdicts(run)) for run in runs] == [{"true"}, {"false"}]
+
+
 def test_other_code_is_still_a_different_run():
     vx.evaluate(lambda prompt: "true", claims(), out="run")
     with pytest.raises(vx.VexError, match="different run"):
@@ -218,6 +239,7 @@ def test_a_fingerprint_tells_any_two_plain_values_apart(one, other):
     [
         lambda n: {n, "a"},
         lambda n: deque([n]),
+        lambda n: DecisionTreeClassifier().fit([[0], [n]], [0, 1]),
         lambda n: SimpleNamespace(threshold=n),
         lambda n: np.array([0, n]),
         lambda n: pd.DataFrame({"a": [n]}),

@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -76,10 +77,19 @@ def test_an_old_command_on_its_old_folder_sets_the_run_aside_whole(name):
     assert len(list(Path("runs", name).glob(".before-*"))) == 1 and len(vx.load_runs("runs")) == len(NAMES)
 
 
-@pytest.mark.parametrize("changes", [{"limit": 2}, {"max_new_tokens": 9}, {"method": "vote"}])
+@pytest.mark.parametrize(
+    "changes", [{"limit": 2}, {"max_new_tokens": 9}, {"method": "vote"}, {"template": "Is it so? {text}"}]
+)
 def test_another_command_is_still_refused(changes):
     with pytest.raises(vx.VexError, match="different run"):
         again("priced", out="runs/priced", **changes)
+
+
+def test_a_run_on_other_gold_labels_supersedes_nothing():
+    data = released.ferry_claims()
+    relabelled = data.with_items(replace(item, labels={"label": "true"}) for item in data)
+    again("priced", data=relabelled, out="runs/relabelled")
+    assert len(vx.load_runs("runs")) == len(NAMES) + 1
 
 
 def test_a_run_that_was_made_again_elsewhere_is_counted_once():

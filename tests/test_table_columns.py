@@ -39,8 +39,14 @@ def test_an_event_column_sets_the_event(name):
 
 def test_a_column_can_be_turned_off():
     frame = table(2, date="last spring", event="rally", evidence="It was late.")
-    with pytest.raises(vx.VexError, match="row 1: cannot read the date.*pass date=''"):
-        vx.load_table(frame)
+    data = vx.load_table(frame)
+    assert len(prompts(data)) == 2 and data[0].date is None
+    for options in (
+        {"method": "retrieve", "corpus": ["The ferry was late."]},
+        {"method": "few-shot", "train": data},
+    ):
+        with pytest.raises(vx.VexError, match="row 1: cannot read the date.*pass date=''"):
+            prompts(data, **options)
     item = vx.load_table(frame, date="", event="", columns={"evidence": ""})[0]
     assert (item.date, item.event, item.evidence) == (None, item.id, ())
     assert item.meta == {"date": "last spring", "event": "rally", "evidence": "It was late."}
@@ -170,3 +176,26 @@ def test_a_ratings_number_never_becomes_a_class_among_names():
     assert vx.load_table(table(3).assign(label=ratings))[2].labels == {}
     with pytest.raises(vx.VexError, match="row 3: this rating has only a number"):
         vx.load_table(table(3).assign(label=[*ratings[:2], {"ratingValue": 1}]))
+
+
+def test_a_stray_cell_in_a_date_column_is_a_blank_date():
+    data = vx.load_table(table(date=["see above"] + ["10 May 2031"] * 39))
+    assert [item.date for item in data] == [None] + [date(2031, 5, 10)] * 39 and "row 1" in data.notes[0]
+
+
+def test_one_hot_codes_corrected_copies_and_events_that_copy_the_label_are_hidden():
+    labels = ["fake", "real", "mixed"] * 14
+    frame = table(42, speaker=["Ann", "Bo"] * 21, event=labels).assign(
+        label=labels, label_id=[1, 1, 2] + [0, 1, 2] * 13
+    )
+    frame = frame.join(pd.get_dummies(frame["label"], prefix="is", dtype=int))
+    data = vx.load_table(frame)
+    assert list(data[0].meta) == ["speaker"] and not {item.event for item in data} & set(labels)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"content": ["video", "photo"] * 2}, {"article": [f"http://a.org/{n}" for n in range(4)]}],
+)
+def test_a_column_of_tags_or_links_is_not_the_text_beside_a_better_one(other):
+    assert vx.load_table(table(4, **other).rename(columns={"text": "body"}))[0].text.startswith("The ferry")

@@ -91,7 +91,8 @@ def _code_behind(value: Any, home: str) -> list[Any]:
     if isinstance(value, types.FunctionType):
         return _read_by(value, home)
     classes = value.__bases__ if isinstance(value, type) else [type(value)]
-    attributes = getattr(value, "__dict__", {}).items()
+    slots = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
+    attributes = {**slots, **getattr(value, "__dict__", {})}.items()
     return [*classes, *((name, each) for name, each in attributes if callable(each) or name[:2] != "__")]
 
 # %% ../../nbs/lib/base/fingerprint.ipynb #15d1650d
@@ -129,6 +130,8 @@ def _contents(value: Any, home: str) -> list[Any]:
         return [getattr(value, each.name, None) for each in fields(value)]
     if hasattr(type(value), "get_params"):
         return [(name, each) for name, each in vars(value).items() if not name.startswith("_")]
+    if type(value).__module__.startswith("sklearn.tree"):  # A fitted tree has no attributes of its own.
+        return [value.threshold, value.value] if hasattr(value, "threshold") else []
     return []
 
 

@@ -81,6 +81,7 @@ class Dataset:
     label_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by default, the kind's
     definitions: Mapping[str, str] = field(default_factory=dict)  # of the labels, for the default prompt
     training_file: str = ""  # of the training split, if the loader saw one
+    date_error: str = ""  # why a column of dates could not be read; raised when a cut-off is needed
     positive: str = ""  # the positive one of two labels, or empty if nobody named one
     # The loader's arguments that read another file, such as the training split, in the same way.
     load_options: Mapping[str, Any] = field(default_factory=dict, compare=False)

@@ -16,7 +16,7 @@ from .errors import VexError, unknown
 from .files import PathLike, shipped
 
 # %% ../../nbs/lib/base/settings.ipynb #6c03ecec
-_TEXT_SETTINGS = ("system", "template", "definitions", "domains", "name")
+_TEXT_SETTINGS = ("system", "template", "chat_template", "definitions", "domains", "name")
 _QUOTED = r""" "(?:\\.|[^"\\])*" | (?<!\w)'(?:[^']|(?<=\w)'(?=\w))*'(?!\w) """
 _QUOTED_OR_COMMENT = re.compile(rf"{_QUOTED} | (?P<comment>(?<!\S)(?:\#(?!\d)|;)[^\n]*)", re.VERBOSE)
 _QUOTED_VALUE = re.compile(rf"(?P<quoted>{_QUOTED})(?:\s+[\#;][^\n]*)*", re.VERBOSE)

@@ -6,20 +6,21 @@
 __all__ = ['connected', 'event_clusters']
 
 # %% ../../nbs/lib/data/clusters.ipynb #34ccba81
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..base.items import Item
+from ..base.items import Evidence, Item
 
 # %% ../../nbs/lib/data/clusters.ipynb #e5fe9e7d
 _FEWEST_SHARED = 3
 _MOST_EVENTS_OF_A_DOCUMENT = 200
 
 
-def _events_on_same_evidence(documents: Mapping[str, set[int]]) -> Iterator[tuple[str, str]]:
-    """Pairs of events that share their evidence, given each event's documents."""
+def _overlapping(documents: Mapping[str, frozenset[int]]) -> Iterator[tuple[str, str]]:
+    """Pairs of events that share much of their evidence, given each event's documents."""
     from scipy.sparse import coo_array
 
     events = list(documents)
@@ -35,11 +36,19 @@ def _events_on_same_evidence(documents: Mapping[str, set[int]]) -> Iterator[tupl
 
     shared, sizes = (has_document @ has_document.T).tocoo(), has_document.sum(axis=1)
     smaller = np.minimum(sizes[shared.row], sizes[shared.col])
-    identical = shared.data == np.maximum(sizes[shared.row], sizes[shared.col])
-    overlapping = (shared.data >= _FEWEST_SHARED) & (2 * shared.data >= smaller)
-    linked = (shared.row < shared.col) & (identical | overlapping)
+    linked = (shared.row < shared.col) & (shared.data >= _FEWEST_SHARED) & (2 * shared.data >= smaller)
     for one, other in zip(shared.row[linked], shared.col[linked], strict=True):
         yield events[one], events[other]
+
+
+def _on_same_evidence(documents: Mapping[str, set[int]]) -> list[tuple[str, str]]:
+    """Pairs of events whose evidence is identical or overlaps. Evidence that is the same for all tells none apart."""
+    first_event_with: dict[frozenset[int], str] = {}
+    links = [(first_event_with.setdefault(frozenset(own), event), event) for event, own in documents.items()]
+    if not first_event_with or (len(first_event_with) == 1 and len(documents) > 10):
+        return []
+    distinct = {event: own for own, event in first_event_with.items()}
+    return [(one, other) for one, other in links if one != other] + list(_overlapping(distinct))
 
 # %% ../../nbs/lib/data/clusters.ipynb #c615a357
 def connected(links: Sequence[tuple[str, str]]) -> dict[str, str]:
@@ -59,6 +68,14 @@ def connected(links: Sequence[tuple[str, str]]) -> dict[str, str]:
     }
 
 # %% ../../nbs/lib/data/clusters.ipynb #f5bbb8cf
+def _is_placeholder(entry: Evidence) -> bool:
+    """Whether an item's only passage is too short to tell a story, or says that there is no evidence."""
+    text = f"{entry.title} {entry.body}".strip()
+    return len(text.encode()) < 20 or bool(
+        re.match(r"(?i)no (\w+ )?(evidence|results?|sources?)\b.{0,40}$", text)
+    )
+
+
 def event_clusters(items: Iterable[Item]) -> dict[str, str]:
     """For each event that repeats another's story, the first event of their cluster. Other events are left out."""
     documents: dict[str, set[int]] = defaultdict(set)
@@ -67,12 +84,9 @@ def event_clusters(items: Iterable[Item]) -> dict[str, str]:
     for item in items:
         event = item.event or item.id
         own = frozenset(hash((entry.title, entry.body)) for entry in item.evidence)
-        # A lone passage of a few words, such as "No evidence found", is a placeholder.
-        if len(own) > 1 or any(len(str(entry).split()) > 3 for entry in item.evidence):
+        if len(own) > 1 or not all(map(_is_placeholder, item.evidence)):
             documents[event] |= own
         content = hash((item.text, item.headline, item.caption, item.image, own))
         if item.text and first_event_with.setdefault(content, event) != event:
             links.append((first_event_with[content], event))
-    if documents:
-        links += _events_on_same_evidence(documents)
-    return connected(links)
+    return connected(links + _on_same_evidence(documents))

@@ -205,6 +205,7 @@ class Corpus:
     ) -> None:
         named = {"title": title, "body": text, "date": date, "source": source, "id": id}
         columns = {ours: theirs for ours, theirs in named.items() if theirs is not None}
+        self.pooled_from = documents if isinstance(documents, Dataset) else None
         if isinstance(documents, Dataset):
             distinct = {replace(entry, id=""): entry for item in documents for entry in item.evidence}
             self.documents = sorted(distinct.values(), key=lambda entry: digest(str(entry)))  # not by item

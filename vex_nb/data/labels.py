@@ -82,7 +82,9 @@ def positive_label(
         return read_label(row, "positive", allowed, None if is_ours else mapping)
     # The table's own words come first, then what they were mapped to.
     for words, translation in ((list(mapping or ()), mapping), (allowed, None)):
-        digits = {as_text(word).removesuffix(".0"): word for word in words}
+        digits = {
+            as_text(int(word) if isinstance(word, bool) else word).removesuffix(".0"): word for word in words
+        }
         if set(digits) - {"-1"} == {"0", "1"}:
             return read_label(Row("labels=", {"label": digits["1"]}), "label", allowed, translation)
     classes = _class_names(rows)
@@ -128,6 +130,25 @@ def _recodes(values: Sequence[str], labels: Sequence[str], named_like_label: boo
     return beyond_chance and (named_like_label or set(labels) <= distinct)
 
 
+def _marks_one_label(values: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether `values` are a flag that is set for exactly one of the labels, as in a one-hot code."""
+    flags = ([str(label == marked) for label in labels] for marked in set(labels))
+    return len(set(values)) == 2 and any(_recodes(values, flag, named_like_label=False) for flag in flags)
+
+
+def _nearly_recodes(values: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether `values` are a one-to-one code for `labels` in at least nine rows of ten, as after some corrections."""
+    code = {
+        value: label
+        for (value, label), _ in reversed(Counter(zip(values, labels, strict=True)).most_common())
+    }
+    return (
+        len(values) >= 20
+        and len(code) == len(set(labels))
+        and _spells([code[value] for value in values], labels)
+    )
+
+
 def copies_label(
     name: str,
     values: Sequence[str],
@@ -160,6 +181,8 @@ def copies_label(
         has_every_label = len(set(filled_golds)) >= min(2, len(set(golds)))
         if has_every_label and (_spells(filled_values, filled_golds) or _spells(mapped, filled_golds)):
             return True
+    if _marks_one_label(values, golds) or (named_like_label and _nearly_recodes(values, golds)):
+        return True
     return any(
         _recodes(values, labels, named_like_label)
         or _recodes(filled_values, [labels[index] for index in filled], named_like_label)

@@ -111,6 +111,33 @@ def _merge(items: dict[str, Item], item: Item, row: Row, named: Mapping[str, str
     items[item.id] = replace(first, evidence=tuple(dict.fromkeys(first.evidence + item.evidence)))
 
 
+def _with_readable_dates(rows: list[Row], dates: DateReader, notes: Notes) -> tuple[list[Row], str]:
+    """`rows` without what cannot be read of a date column that the user did not name, and the error if that is much.
+
+    A few stray cells become blank dates. With more, the table has no dates, and is refused only if it needs them.
+    """
+    errors: dict[int, str] = {}
+    for index, row in enumerate(rows):
+        try:
+            with _reading("date", row, {}):
+                dates.day(row.cells.get("date"), row)
+        except VexError as error:
+            errors[index] = str(error)
+    if not errors:
+        return rows, ""
+    first_error = next(iter(errors.values()))
+    is_unreadable = len(errors) > len(rows) / 20
+    if is_unreadable:
+        notes.add(f"The items have no dates. {first_error}")
+    for index in () if is_unreadable else errors:
+        notes.add("Dates that cannot be read, and are taken as blank", rows[index].where)
+    kept = [
+        replace(row, cells={**row.cells, "date": None}) if is_unreadable or index in errors else row
+        for index, row in enumerate(rows)
+    ]
+    return kept, first_error if is_unreadable else ""
+
+
 def _date_values(rows: Sequence[Row], named: Mapping[str, str]) -> Iterator[Any]:
     for row in rows:
         yield row.cells.get("date")
@@ -187,7 +214,8 @@ def load_table(
     """Load any table of texts as a data set.
 
     The arguments from `text` to `image` name columns. All but `evidence` and `image` are found under their usual
-    names by default, and an empty string says that the table has none. A field of a nested record is named by its path, as in `review.rating`.
+    names by default, and an empty string says that the table has none.
+    A field of a nested record is named by its path, as in `review.rating`.
 
     Args:
         source: A frame, or a CSV, TSV, Excel, JSON or parquet file, which may be compressed.
@@ -232,6 +260,9 @@ def load_table(
     rows = with_usual_columns(rows, named, notes)
     allowed = label_set(rows, labels)
     dates = DateReader(_date_values(rows, named), day_first)
+    date_error = ""
+    if "date" not in named and "evidence" not in named:
+        rows, date_error = _with_readable_dates(rows, dates, notes)
     items: dict[str, Item] = {}
     first_rows: dict[str, Row] = {}
     for item_id, row in zip(_ids(rows), rows, strict=True):
@@ -245,6 +276,8 @@ def load_table(
     kept = [
         replace(item, meta={c: v for c, v in item.meta.items() if c not in copies}) for item in items.values()
     ]
+    if "event" not in named and rows[0].headers.get("event") in copies:
+        kept = [replace(item, event=digest(item.event)[:10]) for item in kept]
     _note_quirks(kept, allowed, notes, bool(offsets))
 
     load_options = _column_options(rows, named, [*read_list(hide), *copies]) | {
@@ -265,6 +298,7 @@ def load_table(
         notes.report(),
         label_sets={"label": allowed},
         definitions=definitions or {},
+        date_error=date_error,
         positive=positive_label(positive, rows, labels, allowed),
         load_options={option: value for option, value in load_options.items() if value is not None},
     )

@@ -74,6 +74,15 @@ def _plan(
     def is_flag(column: str) -> bool:
         return holds_no_text(record.get(column) for record in sample)
 
+    def is_tag(column: str) -> bool:
+        """Whether a column holds only links, or a few single words such as the kind of content."""
+        texts = [text for record in sample if (text := as_text(record.get(column)))]
+        are_links = all(re.fullmatch(r"https?://\S+", text) for text in texts)
+        are_words = all(re.fullmatch(r"[A-Za-z_/-]+", text) for text in texts) and 2 * len(set(texts)) <= len(
+            texts
+        )
+        return bool(texts) and (are_links or are_words)
+
     plan = {}
     for name, column in columns.items():
         if (found := find_column(column, header)) is not None:
@@ -83,6 +92,10 @@ def _plan(
             continue
         free = [column for column in header if column not in plan.values()]
         passed_over = False
+        if name in _TEXTS:  # Such a column is the text only if there is no better one.
+            group = sorted(
+                group, key=lambda spelling: any(is_tag(c) for c in free if squash(c) == squash(spelling))
+            )
         for spelling in group:
             found = find_column(spelling, free)
             if found is not None and name in _TEXTS and is_flag(found):

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..base.code import name_of
 from ..base.errors import Stopped, VexError
 from ..base.fingerprint import before_running, fingerprint
 from ..base.options import option
 from ..data.values import label_key
 from .fitting import fit_roughly, without
-from .model import UNVERSIONED, Deliver, Model, Reply, Request, failed
+from .model import UNVERSIONED, Deliver, Model, Reply, Request, failed, is_bug
 
 # %% ../../nbs/lib/generation/simple.ipynb #1e43edc5
 def written(label: str) -> str:
@@ -60,7 +61,7 @@ class Function(Model):
             self._needs_image = False
         except (TypeError, ValueError) as error:  # a built-in may have no signature
             self._needs_image = isinstance(error, TypeError)
-        self.name = self.spec = self.name or getattr(self.function, "__name__", type(self.function).__name__)
+        self.name = self.spec = self.name or name_of(self.function)
 
     def identity(self) -> dict[str, Any]:
         identity = {"kind": "function", "name": self.name}
@@ -87,7 +88,7 @@ class Function(Model):
             image = [request.image.open(request.image_size)] if request.image else [None] * self._needs_image
             text: object = self.function(without(request.prompt, removed), *image)
         except Exception as error:  # the user's code: one bad item must not end the run
-            return failed(f"{type(error).__name__}: {error}")
+            return failed(f"{type(error).__name__}: {error}", is_bug(error))
         if not isinstance(text, str) or not text.strip():
             return replace(failed(f"The function returned {text!r:.60}, not a reply."), removed=removed)
         return Reply(text, removed=removed)

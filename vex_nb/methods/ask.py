@@ -22,7 +22,7 @@ from ..data.corpus import Found
 from ..data.evidence import in_time
 from ..data.pictures import as_picture
 from ..generation.jobs import UNSENT, Job
-from ..generation.model import Reply, Request, for_model
+from ..generation.model import Reply, Request, for_model, is_bug
 from ..generation.simple import written
 from ..generation.specs import ModelLike
 from ..generation.thinking import visible
@@ -160,7 +160,6 @@ class Ask:
         self.item, self.task, self.labels, self.seed = item, task, task.labels, seed
         self.calls: list[Call] = []
         self.evidence: list[Evidence] | None = None  # what the method returned beside its verdict
-        self.crashed = False  # whether the method raised an exception of its own
         self._job_for, self._most, self._library = job_for, most, library or Library()
         self._unexplained_labels = unexplained_labels  # raised if the bare default prompt is asked
         self.rewind()
@@ -179,10 +178,12 @@ class Ask:
     @property
     def saw_gold_evidence(self) -> bool:
         """Whether the method has read evidence that its benchmark would score it on finding."""
-        if not isinstance(self.item.evidence, GoldEvidence):
+        gold = self.item.evidence
+        if not isinstance(gold, GoldEvidence):
             return False
-        found_in_pool = self._library.pooled and any(found.documents for _, found in self.searches)
-        return self.item.evidence.was_read or found_in_pool
+        return gold.was_read or any(
+            gold.holds(entry) for _, found in self.searches for entry in found.documents
+        )
 
     @property
     def has_tools(self) -> bool:
@@ -212,8 +213,8 @@ class Ask:
     def _search(self, query: str, k: int) -> Found:
         try:
             return self._library.search(self.item, query, k)
-        except Exception:
-            self.search_failed = self.can_search
+        except Exception as error:
+            self.search_failed = self.can_search and not is_bug(error)
             raise
 
     def examples(self, k: int = 4, nearest: bool = False) -> list[Item]:

@@ -17,6 +17,13 @@ class GoldEvidence(tuple[Evidence, ...]):
 
     was_read = False
 
+    def holds(self, found: Evidence) -> bool:
+        """Whether a search has `found` one of these very entries, as it does in a pool of them. This is no reading."""
+        return any(
+            (entry.title, entry.body, entry.published) == (found.title, found.body, found.published)
+            for entry in super().__iter__()
+        )
+
     def __iter__(self) -> Iterator[Evidence]:
         self.was_read = self.was_read or len(self) > 0
         return super().__iter__()

@@ -72,7 +72,7 @@ def _attempt(method: Method, ask: Ask) -> tuple[Reply, Call | None] | None:
     ask.rewind()
     random.seed(digest(ask.item.id, ask.seed))
     np.random.seed(random.getrandbits(32))
-    outcome, ask.crashed = None, False
+    outcome = None
     try:
         result = method(replace(ask.item, meta=dict(ask.item.meta)), ask)
         if ask.fault:
@@ -82,10 +82,9 @@ def _attempt(method: Method, ask: Ask) -> tuple[Reply, Call | None] | None:
         pass
     except Exception as error:  # the user's code: one bad item must not end the run
         cause = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
-        outcome = failed(redact(cause)), ask.calls[-1] if ask.calls else None
-        ask.crashed = not ask.search_failed and not isinstance(error, BadImage)
+        crashed = not ask.search_failed and not isinstance(error, BadImage)
+        outcome = failed(redact(cause), crashed), ask.calls[-1] if ask.calls else None
     unanswered = [call for call in ask.calls if call.reply.finish == "error"]
-    ask.crashed = ask.crashed and not unanswered
     if any(call.reply is UNSENT for call in unanswered):
         return None
     if unanswered or ask.fault or ask.saw_gold_evidence:

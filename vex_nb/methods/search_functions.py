@@ -17,7 +17,7 @@ from ..base.fingerprint import before_running, fingerprint
 from ..base.hashing import digest
 from ..base.journal import Journal
 from ..base.result_folders import lasting_folder, mark_finished, single_use_folder
-from ..base.secrets import without_keys
+from ..base.secrets import key_pattern, redact
 from ..base.settings import cache_folder
 from ..data.corpus import Found, cut_results
 from ..data.documents import evidence_list, evidence_record
@@ -80,7 +80,14 @@ class StoredSearch:
         if key not in self.results:
             returned = self.function(query, *positional, **named)
             documents = evidence_list(returned, name_of(self.function), any_date=True)
-            self.results[key] = without_keys([evidence_record(document) for document in documents])
+            keys = key_pattern()
+            self.results[key] = [
+                {
+                    name: redact(value, keys) if isinstance(value, str) else value
+                    for name, value in record.items()
+                }
+                for record in map(evidence_record, documents)
+            ]
             if self._stores_results:
                 self.journal.add({"key": key, "results": self.results[key]})
         return cut_results(evidence_list(self.results[key], "The cache"), k, until, allow_undated)

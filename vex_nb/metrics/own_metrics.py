@@ -6,6 +6,7 @@
 __all__ = ['LabelMetric', 'no_verdict_name', 'own_metric']
 
 # %% ../../nbs/lib/metrics/own_metrics.ipynb #bf78b0e9
+import functools
 import inspect
 import math
 import warnings
@@ -37,21 +38,37 @@ def _adapted_by_trial(function: LabelMetric, labels: Sequence[str]) -> LabelMetr
     """`function`, corrected if it proves to be a macro average or a binary metric."""
     none, repeats = no_verdict_name(labels), 500
     gold = np.array([*labels, none])[:-1].repeat(repeats)
-    best, worst = _attempt(function, gold, gold), _attempt(function, gold, np.roll(gold, repeats))
-    one_missing = _attempt(function, gold, np.concatenate([[none], gold[1:]]))
+    all_wrong = np.roll(gold, repeats)
+    mostly_right = np.where(np.arange(len(gold)) % 4 == 0, all_wrong, gold)
+    best, usual, worst = (
+        _attempt(function, gold, predicted) for predicted in (gold, mostly_right, all_wrong)
+    )
+    one_missing = _attempt(function, gold, np.concatenate([[none], mostly_right[1:]]))
 
     def macro_average(gold: Array, predicted: Array) -> float:
         classes = len({*gold.tolist(), *predicted.tolist()} - {none})
         return worst + (function(gold, predicted) - worst) * (classes + 1) / classes
 
-    if best != worst and math.isclose(
-        (best - one_missing) / (best - worst), 1 / (len(labels) + 1), abs_tol=0.002
-    ):
-        return macro_average
+    def with_wrong_labels(gold: Array, predicted: Array) -> float:
+        wrong = np.where(gold == labels[0], labels[1], labels[0])
+        return function(gold, np.where(predicted == none, wrong, predicted))
+
     if math.isnan(one_missing) and len(labels) == 2:
         negative = [label for label in labels if _attempt(function, gold, np.full_like(gold, label)) == worst]
         if len(negative) == 1:
             return lambda gold, predicted: function(gold, np.where(predicted == none, negative[0], predicted))
+    if best == worst or not abs(usual - one_missing) > 0.015 * abs(best - worst):
+        return function
+    is_macro = math.isclose((usual - one_missing) * (len(labels) + 1), usual - worst, rel_tol=0.005)
+    return macro_average if is_macro else with_wrong_labels
+
+
+def _with_text_labels(function: LabelMetric, labels: Sequence[str]) -> LabelMetric:
+    """Labels are text, so scikit-learn's default `pos_label=1` becomes the label "1"."""
+    parameter = inspect.signature(function).parameters.get("pos_label")
+    if parameter and parameter.default == 1 and set(labels) == {"0", "1"}:
+        binary: Callable[..., float] = function
+        return functools.partial(binary, pos_label="1")
     return function
 
 
@@ -73,6 +90,7 @@ def _over_real_labels(function: LabelMetric, labels: Sequence[str]) -> LabelMetr
 # %% ../../nbs/lib/metrics/own_metrics.ipynb #f8bf2391
 def own_metric(function: LabelMetric, counts: Array, labels: Sequence[str]) -> Array:
     """`function(gold, predicted)` for each confusion matrix in `counts`, or NaN where it fails."""
+    function = _with_text_labels(function, labels)
     names = np.array([*labels, no_verdict_name(labels)])
     actual, said = np.divmod(np.arange(len(labels) * len(names)), len(names))
     tables, places = np.unique(counts.reshape(-1, len(actual)).astype(int), axis=0, return_inverse=True)

@@ -49,7 +49,7 @@ def default_positive(labels: Sequence[str], kind: str) -> str:
 
 def positive_label(predictions: pd.DataFrame, gold: str, labels: Sequence[str]) -> str:
     """The positive one of a gold's `labels` in a predictions table, or an empty string if it has none."""
-    named = list(predictions["positive"].unique()) if "positive" in predictions else []
+    named = list(predictions["positive_label"].unique()) if "positive_label" in predictions else []
     if len(named) == 1 and isinstance(named[0], str) and named[0] in labels:
         return named[0]
     of_benchmark = default_positive(labels, predictions.attrs.get("benchmark", ""))
@@ -95,7 +95,7 @@ def slim(predictions: pd.DataFrame, strict: bool = False) -> pd.DataFrame:
     if not (sets := label_sets_of(predictions)):
         raise VexError("There is nothing to score: no row has a gold label.")
     names = ["item_id", "event_id", "offset", "condition", "seed", "prediction", "status"]
-    names += [name for name in ["positive"] if name in predictions]
+    names += [name for name in ["positive_label"] if name in predictions]
     rows = predictions[[*names, *(f"gold_{gold}" for gold in sets), *item_scores_in(predictions)]]
     rows = rows.assign(event_id=clusters_of(predictions), status=outcomes(predictions))
     rows.attrs["label_sets"] = sets

@@ -17,7 +17,7 @@ from ..base.errors import VexError
 from ..base.items import Dataset, Item
 from ..base.kinds import kind_of
 from ..data.clusters import event_clusters
-from ..data.evidence import known_by_last_cut_off
+from ..data.evidence import check_dates, known_by_last_cut_off
 from ..generation.baselines import fit_tfidf
 from ..methods.benchmark import with_label_sets
 from ..methods.tasks import Task
@@ -93,6 +93,8 @@ def shortcuts(
             f"{len(shared):,} items are in the training data too. Leave train out to cross-validate."
         )
     if train:
+        check_dates(data)
+        check_dates(train)
         train = train.with_items(known_by_last_cut_off(train.items, data))
         if not len(train):
             raise VexError(
@@ -113,6 +115,6 @@ def shortcuts(
         raise VexError("Shortcuts are learnt from labels, and this data has none.")
     table = pd.DataFrame(rows).astype({"offset": "Int64"})
     if data.positive:
-        table["positive"] = data.positive
+        table["positive_label"] = data.positive
     table.attrs = {"label_sets": data.label_sets, "benchmark": data.kind}
     return score(table, metrics=metrics)

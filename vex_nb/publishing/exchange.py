@@ -86,7 +86,9 @@ def _stated_ids(rows: Sequence[Row], known: Sequence[str], trusted: bool) -> lis
     if "item_id" in rows[0].cells:
         ids = _column_values(rows, "item_id", known_set)
         fits = set(ids) <= known_set or known_set <= set(ids)
-        return ids if trusted or fits or not _counts_rows(ids) else [""] * len(rows)
+        most = max(len(known), len(ids))
+        are_row_numbers = all(each.isdecimal() and int(each) <= most for each in ids)
+        return ids if trusted or fits or not are_row_numbers else [""] * len(rows)
     for name in [*rows[0].rest, "index"]:
         ids = _column_values(rows, name, known_set)
         if _holds_ids(name, ids, known):
@@ -96,7 +98,7 @@ def _stated_ids(rows: Sequence[Row], known: Sequence[str], trusted: bool) -> lis
 
 def _is_reordered(rows: Sequence[Row]) -> bool:
     """Whether the row numbers that pandas wrote show that the rows were shuffled or sorted."""
-    for name in ("index", "Unnamed: 0"):
+    for name in ("index", "Unnamed: 0", "item_id"):
         numbers = _column_values(rows, name, ())
         if all(map(str.isdecimal, numbers)) and numbers != sorted(numbers, key=int):
             return True
@@ -150,11 +152,12 @@ def _verdicts_in(rows: Sequence[Row], name: str, read: Callable[[Row, str], str]
     return verdicts
 
 
-def _is_gold(verdicts: Sequence[str | None], items: Sequence[Item | None]) -> bool:
-    """Whether `verdicts` repeat a gold label of their `items` without exception."""
+def _is_gold(verdicts: Sequence[str | None], items: Sequence[Item | None], share: float = 1.0) -> bool:
+    """Whether `verdicts` repeat a gold label of their `items`, in at least this `share` of the rows."""
     pairs = [(verdict, item) for verdict, item in zip(verdicts, items, strict=True) if item and item.labels]
     golds = {gold for _, item in pairs for gold in item.labels}
-    return any(all(verdict == item.labels.get(gold) for verdict, item in pairs) for gold in golds)
+    matches = (sum(verdict == item.labels.get(gold) for verdict, item in pairs) for gold in golds)
+    return any(count >= share * len(pairs) for count in matches)
 
 
 def _verdict_column(
@@ -186,15 +189,18 @@ def _verdict_column(
             raise rows[0].error(
                 f"both {header!r} and {name!r} hold labels. Name the predictions' column with label=."
             )
-    if not label_is_gold or official:
+    # A few gold labels may have been corrected since the file was made.
+    if official or not _is_gold(_verdicts_in(rows, "label", read), items, 0.95):
         return "label"
     ids = [item.id if item else "" for item in items]
     others = [name for name in others if _column_values(rows, name, ids) != ids]
     texts = [name for name in others if not holds_no_text(row.rest.get(name) for row in rows)]
-    if texts or (len(rows) >= _ENOUGH_TO_TELL and (others or "claim" in rows[0].cells)):
+    coded = [name for name in others if 1 < len(set(_column_values(rows, name, ()))) <= len(rows) / 2]
+    is_long = label_is_gold and len(rows) >= _ENOUGH_TO_TELL
+    if texts or coded or (is_long and (others or "claim" in rows[0].cells)):
         raise rows[0].error(
-            f"the column {header!r} equals the gold labels in every row. Name the predictions' column with label="
-            f"{(texts or others or ['NAME'])[0]!r}, or with label={header!r} if they really are all right."
+            f"the column {header!r} equals the gold labels in all or nearly all rows. Name the predictions' column with label="
+            f"{(texts or coded or others or ['NAME'])[0]!r}, or with label={header!r} if they really are the predictions."
         )
     return "label"
 

@@ -135,7 +135,7 @@ class ResultsTable:
     def notes(self) -> list[str]:
         """The legend, and a footnote for everything that a reader needs in order to trust the table."""
         notes = [_LEGEND]
-        wrong = {"no_verdict": (0.1, "Without a verdict"), "crashed": (0, "The method raised an exception")}
+        wrong = {"no_verdict": (0.1, "Without a verdict"), "crashed": (0, "Its own code raised an exception")}
         for column, (tolerated, what) in wrong.items():
             places = [
                 f"{row['method']} on {row['data'].rpartition(': ')[0]}, {100 * row[column]:.3g}%"

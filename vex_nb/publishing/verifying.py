@@ -60,7 +60,7 @@ class _FirstScorer(Scorer):
 def _scores_of_edition(rows: pd.DataFrame, edition: int) -> pd.DataFrame:
     """The scores of `rows` by the rules of an earlier release."""
     first_label = next(iter(label_sets_of(rows).values()))[0]
-    rows = rows.drop(columns="cluster_id", errors="ignore").assign(positive=first_label)
+    rows = rows.drop(columns="cluster_id", errors="ignore").assign(positive_label=first_label)
     scorer = _FirstScorer(rows) if edition == 1 else Scorer(rows)
     return scores_by(scorer, slim(rows), Resampler(rows["event_id"]))
 

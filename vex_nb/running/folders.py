@@ -17,6 +17,7 @@ from typing import Any
 
 from ..base.errors import VexError, log
 from ..base.files import read_stored, write_failed
+from ..methods.benchmark import tasks
 from .migrations import from_earlier_release, upgraded_record
 from .storage import RUN_FORMAT, is_whole
 
@@ -60,20 +61,28 @@ def repeats_earlier_release(new: Mapping[str, Any], old: Mapping[str, Any]) -> b
 
     def experiment(record: Mapping[str, Any]) -> list[object]:
         task = {name: value for name, value in record["task"].items() if name not in _CORRECTED_TASK_FIELDS}
-        return [record["model"].get("spec"), record.get("method", {}).get("name", ""), task]
+        return [
+            record["model"].get("spec"),
+            record.get("method", {}).get("name", ""),
+            record.get("imported"),
+            task,
+        ]
 
     if from_earlier_release(new) or not from_earlier_release(old) or not is_whole(old):
         return False
     same_data = any(old["data"][field] == new["data"][field] for field in ("name", "hash"))
-    return (
-        same_data
-        and experiment(upgraded_record(old)) == experiment(new)
-        and rows_per_condition(old) <= rows_per_condition(new)
+    template, benchmarks_task = new["task"]["template"], tasks().get(new["task"]["name"])
+    same_prompt = template == old["task"].get("template") or (
+        benchmarks_task and template == benchmarks_task.template
+    )
+    enough_items = bool(new["task"]["sample"]) or rows_per_condition(old) <= rows_per_condition(new)
+    return bool(
+        same_data and same_prompt and enough_items and experiment(upgraded_record(old)) == experiment(new)
     )
 
 # %% ../../nbs/lib/running/folders.ipynb #e8dd7d78
 def _is_same_command(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
-    return "command" in old and old["command"] == new.get("command")
+    return "command" in old and old["command"] in (new.get("command"), new["id"])
 
 
 def check_folder(folder: Path, record: Mapping[str, Any] | None, overwrite: bool = False) -> None:

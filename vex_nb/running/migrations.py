@@ -36,7 +36,7 @@ def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
 
 # %% ../../nbs/lib/running/migrations.ipynb #120ab619
 def upgraded_rows(rows: pd.DataFrame, record: Mapping[str, Any]) -> pd.DataFrame:
-    """The predictions of a run in format 1 or 2, with the columns `crashed` and `positive` where they apply."""
+    """The predictions of a run in format 1 or 2, with the columns `crashed` and `positive_label` where they apply."""
     if "method" in record:
         rows = rows.assign(crashed=rows["error"].str.contains("\n\nTraceback", regex=False))
     labels = list(next(iter(record["data"].get("label_sets", {}).values()), record["task"]["labels"]))
@@ -44,5 +44,5 @@ def upgraded_rows(rows: pd.DataFrame, record: Mapping[str, Any]) -> pd.DataFrame
     if not positive and len(labels) == 2 and labels != sorted(labels):
         positive = labels[0]
     if positive:
-        rows = rows.assign(positive=pd.Series(positive, rows.index, dtype="category"))
+        rows = rows.assign(positive_label=pd.Series(positive, rows.index, dtype="category"))
     return rows

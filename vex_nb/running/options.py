@@ -23,6 +23,7 @@ from ..base.items import Dataset
 from ..base.options import Option, check_limits, declared, forms_of, option, take, type_name
 from ..base.settings import cache_folder
 from ..data.corpus import Corpus
+from ..data.evidence import check_dates, has_dates
 from ..generation.baselines import Taught
 from ..generation.caps import Budget, as_budget
 from ..generation.jobs import check_model
@@ -39,6 +40,7 @@ from vex_nb.methods.benchmark import (
     with_label_sets,
 )
 from ..methods.builtin.few_shot import few_shot
+from ..methods.builtin.retrieval import retrieve
 from ..methods.library import Examples, Library
 from ..methods.names import METHODS, as_method, method_name, needs_of
 from ..methods.rounds import Method
@@ -183,7 +185,8 @@ def task_and_data(
 def has_unexplained_labels(task: Task, data: Dataset) -> bool:
     """Whether the task's prompt is the default one, with labels that are bare numbers."""
     are_numbers = all(re.fullmatch(r"[-+]?\d+(\.\d+)?", label) for label in task.labels)
-    is_explained = bool(task.definitions or task.system)
+    explained = {*(task.definitions or ()), *re.findall(r"[-+]?\d+(?:\.\d+)?", task.system)}
+    is_explained = len(set(task.labels) - explained) <= 1  # The last label is whatever the others are not.
     return are_numbers and not is_explained and task.template == default_template(data, task.uses_image)
 
 
@@ -273,8 +276,11 @@ class Setup:
         needed_by = learner.name if learner and learner.needs_lessons else needed_by
         train = as_training(given.train, self.data, needed_by) if learner or self.method else None
         self.trained_on = None if train is None else {"description": repr(train), "hash": train.fingerprint()}
+        if train is not None and (has_dates(self.data) or self.data.date_error):
+            check_dates(self.data)
+            check_dates(train)
         if learner and train is not None:
-            lessons, notes = lessons_for(self.data, train, self.task)
+            lessons, notes = lessons_for(self.data, train, self.task, given.limit, bool(given.allow_undated))
             self.model = learner.taught(lessons, cache_folder(given.cache))
             self.warnings += notes
         examples, originals = None, {}
@@ -289,9 +295,9 @@ class Setup:
                 "Entity shift cannot hide the real names in an outside corpus, and a search for invented names would "
                 "find nothing. Search the data's own evidence with corpus='pooled', or leave entity-shift out."
             )
-        dated = any(item.date for item in self.data)
+        searches_always = getattr(self.method, "func", self.method) is retrieve
         self.library = Library(
-            corpus, examples, bool(given.allow_undated), dated, originals, self.pool is not None
+            corpus, examples, bool(given.allow_undated), has_dates(self.data), originals, searches_always
         )
         if not self.model.samples and self.method_name.partition(" ")[0] in ("few-shot", "reason", "vote"):
             self.warnings.append(f"{self.model.name} reads no prompt, so {self.method_name} changes nothing.")
@@ -310,6 +316,7 @@ class Setup:
             if not any(item.evidence for item in self.data):
                 raise VexError(f"{self.method_name} needs documents to search. Give corpus= (--corpus).")
             wanted = "pooled"
+        check_dates(self.data)
         corpus = as_corpus(wanted, self.data, given.cache, given.search_version, self.work, dry)
         if isinstance(corpus, Corpus):
             evaluated = self.data.head(given.limit) if given.limit else self.data

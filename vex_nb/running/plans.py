@@ -34,6 +34,7 @@ from ..generation.specs import get_model
 from ..methods.ask import blind
 from ..methods.benchmark import benchmark_of
 from ..methods.library import Library
+from ..methods.names import METHODS
 from ..methods.rounds import Rounds
 from ..methods.search_functions import StoredSearch
 from ..perturbation.captions import TRUE_CAPTION, WrittenCaptions
@@ -241,7 +242,6 @@ def _tables(plan: Plan, answers: Answers) -> tuple[pd.DataFrame, pd.DataFrame | 
     for name in ("prompt_tokens", "completion_tokens", "cost"):
         known = calls[name].notna().groupby(level=0).all()
         table[name] = calls[name].groupby(level=0).sum().where(known).reindex(table.index, fill_value=0)
-    table["crashed"] = [ask.crashed for ask in job.asks]
     if job.library.corpus is not None:
         table = table.assign(**search_columns(job.asks))
     return with_evidence(table, [ask.evidence for ask in job.asks]), calls.reset_index(drop=True)
@@ -366,18 +366,21 @@ def _blank_date_warnings(plan: Plan) -> list[str]:
     ]
 
 
-def _unversioned_record(
+def _own_code_record(
     plan: Plan, jobs: Sequence[Job], table: pd.DataFrame, asked: Mapping[str, str]
 ) -> dict[str, Any]:
-    """Code without a version may answer the same requests differently, so its answers become part of the hashes."""
-    answers = pd.util.hash_pandas_object(table.filter(regex="^(prediction$|status$|p_)"), index=False)
-    by_condition = {name: digest(part.tolist()) for name, part in answers.groupby(table["condition"])}
+    """A user's method, or code without a version, may answer differently next time. Its answers enter the hashes."""
     folders = [job.cache.folder for job in jobs if job.cache.unversioned]
     if isinstance(plan.library.corpus, StoredSearch) and plan.has_unversioned_search:
         folders.append(plan.library.corpus.journal.folder)
+    has_own_method = plan.method and getattr(plan.method, "func", plan.method) not in METHODS.values()
+    if not folders and not has_own_method:
+        return {}
+    answers = pd.util.hash_pandas_object(table.filter(regex="^(prediction$|status$|p_)"), index=False)
+    by_condition = {name: digest(part.tolist()) for name, part in answers.groupby(table["condition"])}
     return {
         "id": digest(plan.hashes.id, by_condition),
-        "command": plan.hashes.command,
+        "command": plan.hashes.command if folders else plan.hashes.id,
         "asked": {name: digest(keys, by_condition[name])[:12] for name, keys in asked.items()},
         "unversioned": [path.name for path in folders],
     }
@@ -434,8 +437,7 @@ def _recorded(plan: Plan, outcome: _Outcome) -> Run:
         info |= search_record(plan.library, asks)
         warnings += search_warnings(plan.library, asks)
     warnings += _blank_date_warnings(plan)
-    if plan.has_unversioned_search or any(job.cache.unversioned for job in jobs):
-        info |= _unversioned_record(plan, jobs, table, info["asked"])
+    info |= _own_code_record(plan, jobs, table, info["asked"])
     run = Run(
         table, info | {"model": without_keys(info["model"])}, None, data, _calls=calls, metrics=plan.metrics
     )

@@ -101,6 +101,7 @@ def predictions_table(task: Task, cases: Sequence[Case], replies: Sequence[Reply
                 "prediction": verdict,
                 "status": status,
                 "strict": strict,
+                "crashed": reply.crashed,
                 "changed": changed,
             }
             | {f"gold_{gold}": label for gold, label in item.labels.items()}
@@ -155,11 +156,11 @@ def with_clusters(table: pd.DataFrame, clusters: Mapping[str, str]) -> pd.DataFr
 
 
 def with_data_columns(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
-    """`table` with its official scores, and with the columns `positive` and `cluster_id` where they apply."""
+    """`table` with its official scores, and with the columns `positive_label` and `cluster_id` where they apply."""
     table = with_clusters(with_item_scores(table, data), event_clusters(data))
     positive = data.positive or default_positive(next(iter(data.label_sets.values())), data.kind)
     if positive:
-        table = table.assign(positive=pd.Series(positive, table.index, dtype="category"))
+        table = table.assign(positive_label=pd.Series(positive, table.index, dtype="category"))
     return table
 
 # %% ../../nbs/lib/running/recording.ipynb #a25a7e34
@@ -197,7 +198,7 @@ def warnings_of(task: Task, table: pd.DataFrame, calls: pd.DataFrame) -> list[st
     found, total, counts = [], len(table), table["status"].value_counts()
     endings = {
         "error": "got no reply and count as wrong, but are left out of comparisons. Run the same command again to retry",
-        "crashed": "count as wrong, because the method raised an exception. The error column has the tracebacks",
+        "crashed": "count as wrong, because your own code raised an exception. See the error column",
     }
     for outcome, ending in endings.items():
         errors = table.loc[outcomes(table) == outcome, "error"]

@@ -23,7 +23,7 @@ from ..base.files import PathLike, read_stored, write_csv, write_json
 from ..base.items import Dataset
 from ..base.texts import StoredTable
 from ..data.clusters import event_clusters
-from ..methods.benchmark import Metric, tasks
+from ..methods.benchmark import Metric
 from ..metrics.predictions import FAILURES, golds_of, outcomes
 from ..metrics.scores import Metrics, as_metrics, readable, score
 from vex_nb.running.folders import (
@@ -31,7 +31,6 @@ from vex_nb.running.folders import (
     check_folder,
     clear_folder,
     repeats_earlier_release,
-    rows_per_condition,
 )
 from .migrations import upgraded_record, upgraded_rows
 from .recording import CALL_COLUMNS, with_clusters
@@ -78,15 +77,13 @@ class Run:
 
     @property
     def complete(self) -> bool:
-        """Whether every request got a reply, and the method raised no exception."""
+        """Whether every request got a reply, and your own code raised no exception."""
         return not self.info["statuses"]["error"]
 
     @property
     def failed_requests(self) -> int:
-        """The number of rows that lack a reply. A method's own exception is a wrong answer, and is not counted."""
-        if self.complete or "method" not in self.info:
-            return int(self.info["statuses"]["error"])
-        return int((outcomes(self.rows) == "error").sum())
+        """The number of rows that lack a reply. An exception of your own code is a wrong answer, and is not counted."""
+        return 0 if self.complete else int((outcomes(self.rows) == "error").sum())
 
     @property
     def labelled(self) -> bool:
@@ -331,28 +328,46 @@ def load_run(folder: PathLike) -> Run:
 _CORRECTED_IDENTITY_FIELDS = {"code", "training", "examples"}
 
 
+def _is_same_system(new: Run, old: Run) -> bool:
+    """Whether two runs of one name have the same model, corpus and training data, as far as their records tell."""
+    identities = new.info["model"]["identity"], old.info["model"]["identity"]
+    compared = (identities[0].keys() & identities[1].keys()) - _CORRECTED_IDENTITY_FIELDS
+    if any(identities[0][name] != identities[1][name] for name in compared):
+        return False
+    if new.info.get("search", {}).get("corpus") != old.info.get("search", {}).get("corpus"):
+        return False
+    trained = new.info.get("train", {}), old.info.get("train", {})
+    same_file = trained[0].get("description") == trained[1].get("description")
+    is_frame = trained[0].get("description", "").startswith("frame:")
+    if trained[0].get("hash") != trained[1].get("hash") and (is_frame or not same_file):
+        return False
+    # Every anonymous function has this name, so only its answers can tell.
+    return "<lambda>" not in new.name or new.clean["prediction"].tolist() == old.clean["prediction"].tolist()
+
+
+def _is_same_data(new: Run, old: Run) -> bool:
+    if new.info["data"]["hash"] == old.info["data"]["hash"]:
+        return True
+    ours, theirs = ({item.text: dict(item.labels) for item in run.data} for run in (new, old))
+    if new.info["task"]["sample"]:  # Whole events are drawn, and the table's events may only now be known.
+        return all(ours[text] == theirs[text] for text in ours.keys() & theirs.keys())
+    return ours == theirs
+
+
 def _supersedes(new: Run, old: Run) -> bool:
     if new.name != old.name or not repeats_earlier_release(new.info, old.info):
         return False
-    identities = new.info["model"]["identity"], old.info["model"]["identity"]
-    compared = (identities[0].keys() & identities[1].keys()) - _CORRECTED_IDENTITY_FIELDS
-    templates = new.info["task"]["template"], old.info["task"]["template"]
-    has_default_template = new.task in tasks() and tasks()[new.task].template in ("", templates[0])
-    same_system = (
-        all(identities[0][name] == identities[1][name] for name in compared)
-        and (templates[0] == templates[1] or has_default_template)
-        and new.info.get("search", {}).get("corpus") == old.info.get("search", {}).get("corpus")
-    )
-    if not same_system or rows_per_condition(new.info) != rows_per_condition(old.info):
-        return False
     # A study joins two runs that are alike in all but their conditions, and so loses none of the old ones.
-    is_alike = identities[0] == identities[1] and templates[0] == templates[1] and "method" not in old.info
+    is_alike = (
+        new.info["model"]["identity"] == old.info["model"]["identity"]
+        and new.info["task"] == old.info["task"]
+        and "method" not in old.info
+    )
     if is_alike and not set(old.info["conditions"]) <= set(new.info["conditions"]):
         return False
-    if new.failed_requests > old.failed_requests:
-        return False
-    same_hash = new.info["data"]["hash"] == old.info["data"]["hash"]
-    return same_hash or {item.text for item in new.data} == {item.text for item in old.data}
+    return (
+        new.failed_requests <= old.failed_requests and _is_same_system(new, old) and _is_same_data(new, old)
+    )
 
 
 def without_superseded(runs: Sequence[Run]) -> list[Run]:

@@ -25,7 +25,7 @@ from ..data.values import read_label
 from ..generation.baselines import Lesson
 from ..methods.ask import blind, blind_id
 from ..methods.benchmark import benchmark_of, load_benchmark
-from ..methods.library import kinship, original_texts
+from ..methods.library import is_twin, kinship, original_texts
 from ..methods.search_functions import StoredSearch
 from ..methods.tasks import Task
 
@@ -49,15 +49,12 @@ def as_corpus(
 
 # %% ../../nbs/lib/running/sources.ipynb #b6569bcf
 def pool_of(corpus: Corpus | StoredSearch | None, data: Dataset) -> Dataset | None:
-    """The data set whose evidence `corpus` is, if that is `data` or the larger one that it was taken from."""
-    if not isinstance(corpus, Corpus):
+    """The data set whose evidence `corpus` pools, if that has items of `data`."""
+    pool = corpus.pooled_from if isinstance(corpus, Corpus) else None
+    if pool is None:
         return None
-    candidates = [data, data.with_items(data.origin)] if data.origin else [data]
-    for candidate in candidates:
-        pooled = {replace(entry, id="") for item in candidate for entry in item.evidence}
-        if len(pooled) == len(corpus) and all(replace(entry, id="") in pooled for entry in corpus.documents):
-            return candidate
-    return None
+    evaluated = {(item.id, item.text) for item in (*data.items, *data.origin)}
+    return pool if any((item.id, item.text) in evaluated for item in pool) else None
 
 # %% ../../nbs/lib/running/sources.ipynb #9137b0e3
 def check_searchable(corpus: Corpus, data: Dataset, allow_undated: bool) -> None:
@@ -113,27 +110,40 @@ def blind_originals(data: Dataset) -> dict[str, str]:
     return {blind_id(item_id, data.kind): key for item_id, key in original_texts(data).items()}
 
 
-def lessons_for(data: Dataset, train: Dataset, task: Task) -> tuple[list[Lesson], list[str]]:
-    """The requests and labels that a baseline for `data` learns from `train`, and notes on what was left out."""
+def lessons_for(
+    data: Dataset, train: Dataset, task: Task, limit: int | None = None, allow_undated: bool = False
+) -> tuple[list[Lesson], list[str]]:
+    """The requests and labels that a baseline for `data` learns from `train`, and notes on what was left out.
+
+    With a `limit`, only the first items of `data` are tested, and so only their dates count.
+    """
     items, originals = labelled_items(train, task, data.kind), blind_originals(train)
     evaluated = {key for item in data for key in kinship(blind(item, data.kind))}
     evaluated.update(original_texts(data).values())
-    unrelated = [i for i in items if not kinship(i) & evaluated and originals.get(i.id) not in evaluated]
+    by_id = {blind_id(item.id, data.kind): item for item in data}
+    unrelated = [
+        item
+        for item in items
+        if not kinship(item) & evaluated
+        and originals.get(item.id) not in evaluated
+        and not (item.id in by_id and is_twin(item, by_id[item.id]))
+    ]
     if not unrelated:
         raise VexError(
             "Every training item shares its event or text with the evaluated data. "
             "Train on another split (--train), or evaluate on one (--subset test)."
         )
-    kept = known_by_last_cut_off(unrelated, data)
+    tested = data.head(limit) if limit else data
+    kept = known_by_last_cut_off(unrelated, tested, allow_undated)
     if not kept:
         raise VexError(
             "Every training item is dated after all of the evaluated data, so it could tell how those stories ended. "
             "Train on earlier data (--train)."
         )
-    first = min(filter(None, map(cut_off, data)), default=date.max)
+    first = min(filter(None, map(cut_off, tested)), default=date.max)
     counts = {
         "share an event or a text with the data, and were left out": len(items) - len(unrelated),
-        "are later than all of the data, and were left out": len(unrelated) - len(kept),
+        "are later than all of the data or have a blank date, and were left out": len(unrelated) - len(kept),
         "are from the same period as the data, so this is no test on later news": sum(
             bool(item.date and item.date > first) for item in kept
         ),

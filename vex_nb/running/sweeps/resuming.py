@@ -60,7 +60,7 @@ def is_finished(cell: Cell, folder: Path) -> bool:
     """Whether `folder` holds the cell's whole result, and running it again would give the same."""
     record = _run_record(folder)
     ran_to_its_end = bool(_outcome(folder).get("complete") and record)
-    return ran_to_its_end and "command" not in record and not _changed_input(cell, folder)
+    return ran_to_its_end and not record.get("unversioned") and not _changed_input(cell, folder)
 
 # %% ../../../nbs/lib/running/sweeps/resuming.ipynb #b0b3face
 def set_outdated_aside(cell: Cell, home: Path) -> None:

@@ -125,7 +125,7 @@ def risks(gap, dice, size):
     ratings = pd.DataFrame(
         {"item_id": np.arange(size // 3).astype(str), "clarity": 3 + (dice.random(size // 3) < 0.9)}
     )
-    run = conditions(tables, ["clean", "mismatch", "contradiction", "both"])
+    run = conditions([*tables, tables[0]], ["clean", "mismatch", "contradiction", "both", "true-caption"])
     found = (
         vx.scorecard(run, {"Public safety": ["Crime"]}, ratings)
         .table.drop_duplicates("risk")

@@ -27,6 +27,8 @@ from vex_nb.perturbation.transforms import GROUPS
 from vex_nb.running.storage import write_table
 
 CONDITIONS = ["clean", *(name for group in GROUPS.values() for name in group)]
+# `synonym` and `both` run a masked language model, which is measured apart.
+WITHOUT_A_MODEL = [name for name in CONDITIONS[1:] if name not in ("synonym", "both")] + ["synonym-wordnet"]
 
 
 def articles(home):
@@ -112,7 +114,7 @@ def cell(home):
         data,
         "vldbench-multimodal",
         version="1",
-        perturb="all",
+        perturb=WITHOUT_A_MODEL,
         cache=home / "cell/cache",
         out=home / "cell/run",
     )
@@ -127,7 +129,7 @@ WORK = {
     "`figures` over 19 models x 10 conditions x those rows": (nineteen_runs, figures),
     "`figures` over 22 LiveFact months": (months, figures),
     "A cached job of 2 claims beside 940,000 other replies": (full_cache, two_claims),
-    "One such cell with all perturbations": (Path, cell),
+    "One such cell with the perturbations that need no model": (Path, cell),
 }
 
 

@@ -1,8 +1,10 @@
 """The calls and commands from which earlier releases made `stored/0.1` and `stored/edition-2`."""
 
 import io
+import json
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import httpx2
 import pandas as pd
@@ -78,12 +80,18 @@ def drawn():
     return vx.Dataset("vldbench", (vx.Item("a", "A red square.", {"text": "likely"}, image=picture),))
 
 
+def first_prompt():
+    """The prompt of `vldbench-text` in the first release, as its stored run has it."""
+    return json.loads((Path(__file__).parent / "stored/0.1/tuned/after/run.json").read_text())["task"][
+        "template"
+    ]
+
+
 def calls():
     """Arguments of `evaluate`, by name, that between them reach every part of a cache key."""
     own = vx.Task("own", "livefact", ("real", "fake"), "cls", "Is it so? {claim}")
     other = vx.Task("other", "posts", ("likely", "unlikely"), "text", "{evidence} {claim} {outlet}")
     posts = vx.Dataset("posts", articles(2).items)
-    images = {"task": "vldbench-multimodal", "limit": 2}
     demo = vx.demo_livefact()
     return {
         "claims": (Keyed(), {"limit": 2, "perturb": ["misspelling", "negation", "no-evidence"]}),
@@ -92,14 +100,12 @@ def calls():
         "parser": (Keyed(), {"limit": 1, "parser": first_label, "template": "{claim}\n{evidence}"}),
         "own task": (Keyed(samples=False), {"limit": 1, "task": own}),
         "own kind": (Keyed(), {"data": posts, "task": other}),
-        "articles": (Keyed(), {"task": "vldbench-text", "limit": 2, "perturb": "outlet-only"}),
-        "images": (Keyed(), images | {"perturb": ["all", "all@a5", "blur@2", "no-image"], "seed": 0}),
-        "in memory": (Keyed(), {"data": drawn(), "task": "vldbench-multimodal", "perturb": "noise"}),
-        "posts": (Keyed(), {"task": "fakeddit", "sample": 4, "max_new_tokens": 300}),
-        "posts as text": (Keyed(), {"task": "fakeddit", "limit": 2, "uses_image": False}),
+        "articles": (
+            Keyed(),
+            {"task": "vldbench-text", "limit": 2, "perturb": "outlet-only", "template": first_prompt()},
+        ),
         "constant": ("always-fake", {"limit": 2}),
         "openai": ("openai:m", {"limit": 1, "base_url": f"{URL}/v1", "context_length": 270}),
-        "anthropic": ("anthropic:m", images | {"base_url": URL, "thinking": True, "seed": 1}),
     }
 
 
@@ -170,4 +176,17 @@ def second_calls():
         "class": (SaysFalse(), ferries),
         "searched": ("always-real", {"limit": 1, "method": "retrieve", "corpus": harbour_news}),
         "repeated": (Keyed(), {"data": repeated_story()}),
+    }
+
+
+def article_calls():
+    """Calls that the second release made with the tasks whose prompts are now the default ones."""
+    images = {"task": "vldbench-multimodal", "limit": 2}
+    of_text = ["synonym-wordnet", "synonym-wordnet@a5", "misspelling", "negation", "outlet-only"]
+    of_images = ["blur", "noise", "resize", "mismatch", "blur@a5", "blur@2", "no-image"]
+    return {
+        "text": (Keyed(), {"task": "vldbench-text", "limit": 2, "perturb": of_text}),
+        "images": (Keyed(), images | {"seed": 0, "perturb": of_images}),
+        "in memory": (Keyed(), {"data": drawn(), "task": "vldbench-multimodal", "perturb": "noise"}),
+        "anthropic": ("anthropic:m", images | {"base_url": URL, "thinking": True, "seed": 1}),
     }

@@ -27,8 +27,8 @@ class Scripted(vx.Model):
     replies = {
         '"Context:"': "Context: Orrin is an island with a daily boat.",
         "be true": "Claim: The Orrin ferry was stuck on a sandbank.",
-        "be false": "Claim: The Orrin ferry sank in a storm.",
-        "neither": "Claim: The Orrin ferry was put up for sale.",
+        "invented details": "Claim: The Orrin ferry sank in a storm.",
+        "a motive": "Claim: The Orrin ferry was put up for sale.",
         "Grade": "Relevance: 4\nCorrectness: 2\nCoherence: 5",
         "": "[[Real]] The headlines say so.",
     }
@@ -99,10 +99,25 @@ def test_the_adapter_is_neither_trained_nor_asked_again(monkeypatch):
         patch.setattr(training, "Learner", lambda *_: pytest.fail("It trained again."))
         patch.setattr(HFModel, "generate", lambda *_: pytest.fail("A stored reply was asked for again."))
         done = vx.instruction_tuning(
-            "hf:tiny", released.articles(30), "vldbench-text", "tuned", **released.TUNING
+            "hf:tiny",
+            released.articles(30),
+            "vldbench-text",
+            "tuned",
+            template=released.first_prompt(),
+            **released.TUNING,
         )
     fresh = vx.evaluate("hf:tuned/adapter", done.after.data, scoring=True, seed=0, cache="empty")
     assert fresh.predictions["p_likely"].tolist() == pytest.approx(stored["p_likely"].tolist(), abs=1e-4)
+
+
+def test_an_adapter_that_learnt_an_outdated_prompt_is_set_aside_and_trained_again():
+    old = json.loads(Path("tuned/adapter/training.json").read_text())
+    done = vx.instruction_tuning(
+        "hf:tiny", released.articles(30), "vldbench-text", "tuned", **released.TUNING
+    )
+    (kept,) = Path("tuned/adapter").glob(".before-*/training.json")
+    assert json.loads(kept.read_text()) == old and done.training["id"] != old["id"]
+    assert len(vx.load_runs("tuned")) == 2
 
 
 def test_the_cells_of_a_sweep_are_set_aside_and_made_from_the_cache():

@@ -117,6 +117,13 @@ def test_and_so_are_search_results():
     )
 
 
+@pytest.mark.parametrize("name", released.article_calls())
+def test_articles_and_their_seeded_perturbations_keep_their_cache_keys(name):
+    model, options = released.article_calls()[name]
+    estimate = vx.estimate(model, cache="cache", **options)
+    assert estimate["requests"] == 0 < estimate["stored"]
+
+
 def test_the_ledger_still_counts_towards_a_cap():
     budget = vx.Budget(1)
     again("priced", max_cost=budget)

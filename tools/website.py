@@ -72,8 +72,9 @@ def stage(home):
         target.write_text(page_of(notebook), "utf-8")
     shutil.copytree(ROOT / "docs", home / "docs")
     shutil.copytree(ROOT / "figures", home / "figures", ignore=shutil.ignore_patterns("runs", ".*"))
-    for name, source in (("index.md", "README.md"), ("CITATION.cff", "CITATION.cff")):
-        shutil.copy(ROOT / source, home / name)
+    shutil.copy(ROOT / "README.md", home / "index.md")
+    for name in ("CHANGELOG.md", "CITATION.cff"):
+        shutil.copy(ROOT / name, home / name)
     (home / "reference.md").write_text(reference(), "utf-8")
     for page in home.rglob("*.md"):  # with its heading as the title, a page's contents list the sections
         page.write_text(re.sub(r"\A# (.*)", r'---\ntitle: "\1"\n---', page.read_text("utf-8")), "utf-8")
@@ -104,6 +105,7 @@ def stage(home):
     contents = [
         "index.md",
         "reference.md",
+        "CHANGELOG.md",
         *({"section": name, "contents": each} for name, each in sections.items()),
     ]
     settings = {

@@ -19,11 +19,12 @@ from ..base.errors import Notes, VexError
 from ..base.files import PathLike, shipped
 from ..base.hashing import digest
 from ..base.items import Dataset, Item
+from .makers import with_load_options
 from ..data.dates import DateReader
 from ..data.formats import TABLE_SUFFIXES, Source, as_text
 from ..data.pictures import ImageFolder, image_folder, picture_of
 from ..data.reading import Row, read_rows
-from ..data.sources import locate, release_card, table_files
+from ..data.sources import locate, release_card, table_files, table_suffix
 from ..data.values import read_label, read_list
 from ..methods.benchmark import Benchmark
 from ..methods.tasks import Task
@@ -61,8 +62,8 @@ def _tables(path: Path, notes: Notes) -> list[Path]:
     files = [file for file in table_files(path) if file.name != "release.json" and file.suffix != ".txt"]
     if not files:
         raise VexError(f"{path} holds no parquet, CSV, Excel or JSON file.")
-    best = min((file.suffix.lower() for file in files), key=TABLE_SUFFIXES.index)
-    chosen = [file for file in files if file.suffix.lower() == best]
+    best = min((table_suffix(file) for file in files), key=TABLE_SUFFIXES.index)
+    chosen = [file for file in files if table_suffix(file) == best]
     if len({re.sub(r"\d+", "", file.name) for file in chosen}) > 1:
         raise VexError(f"{path} holds several tables ({', '.join(f.name for f in chosen[:4])}). Name one.")
     for file in files:
@@ -152,7 +153,10 @@ def load_vldbench(
                 items[found.id] = replace(found, meta={**found.meta, **_rationales(row)})
     name = card.get("name") or ("frame" if path is None else Path(str(source)).absolute().stem)
     labelled_by = card.get("labelled_by", "as given in the data")
-    return Dataset("vldbench", tuple(items.values()), name, labelled_by, notes.report())
+    data = Dataset("vldbench", tuple(items.values()), name, labelled_by, notes.report())
+    return with_load_options(
+        data, images=images, columns=columns, labels=labels, day_first=day_first, encoding=encoding
+    )
 
 # %% ../../nbs/lib/benchmarks/vldbench.ipynb #54b993cf
 def _note_quirks(item: Item, row: Row, notes: Notes) -> None:

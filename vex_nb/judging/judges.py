@@ -9,7 +9,7 @@ __all__ = ['CRITERIA', 'JUDGE_PROMPT', 'JUDGEMENT_FORMAT', 'read_scores', 'Judge
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ..base.errors import VexError, log
 from ..base.files import PathLike, read_stored, write_csv, write_json
 from ..base.hashing import seeded
 from ..base.items import Item
+from ..data.clusters import event_clusters
 from ..generation.caps import Budget, as_budget
 from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request
@@ -217,7 +218,11 @@ class _Case(NamedTuple):
 
 def _cases(run: Run, name: str, limit: int | None, uses_image: bool | None) -> dict[str, _Case]:
     sees = run.info["task"]["uses_image"] if uses_image is None else uses_image
-    return {key: _Case(name, item, answer, sees) for key, item, answer in rationales(run, limit)}
+    clusters = event_clusters(run.data)  # Events that repeat a story are resampled as one.
+    return {
+        key: _Case(name, replace(item, event=clusters.get(item.event or item.id, item.event)), answer, sees)
+        for key, item, answer in rationales(run, limit)
+    }
 
 # %% ../../nbs/lib/judging/judges.ipynb #cf44d60a
 def _about(key: str, case: _Case) -> dict[str, Any]:

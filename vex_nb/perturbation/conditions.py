@@ -79,11 +79,17 @@ class EntityShift:
 
     def __post_init__(self) -> None:
         path = Path(self.shifter).expanduser() if isinstance(self.shifter, str | Path) else None
+        self._shifted: Dataset | None = None
         self.saved = path if path and path.exists() else None
         free = self.saved or str(self.shifter).startswith("ner:")
         self.billed = not free and get_model(self.shifter).billed  # also refuses a misspelt spec, early
 
     def __call__(self, data: Dataset, seed: int = 0) -> Dataset:
+        if (
+            self.result and data is self._shifted
+        ):  # Every seed gets the same names, and the shifter is asked once.
+            return self.result.data
+        self._shifted = data
         if saved := self.saved:
             self.result = shift_entities(data, mapping=saved / "mapping.csv" if saved.is_dir() else saved)
         elif self.dry:

@@ -20,13 +20,13 @@ from ..base.display import block, render
 from ..base.errors import VexError
 from ..base.images import BadImage, Picture
 from ..base.items import Evidence, Item
-from ..data.evidence import in_time
+from ..data.evidence import has_dates, in_time
 from ..methods.ask import blind
 from ..methods.tasks import Task
 from ..methods.templates import in_order
 from ..metrics.predictions import golds_of
 from ..perturbation.conditions import get_conditions
-from ..perturbation.transforms import GROUPS
+from ..perturbation.transforms import GROUPS, WORDNET_SYNONYM
 from .report import steps_html
 from .style import BLUE, GREY, RED, signed
 from ..running.recording import evidence_of, image_mark
@@ -85,7 +85,7 @@ def _verdicts(row: Any, siblings: pd.DataFrame, gold: str) -> Iterator[tuple[str
 # %% ../../nbs/lib/reporting/cards.ipynb #c08361df
 def as_seen(run: Run, item: Item, row: Any) -> tuple[Item, str]:
     """The item as the model saw it in `row`, and a note on what of that is not known."""
-    name, _, setting = row["condition"].partition("@")
+    name = row["condition"].partition("@")[0]
     if name == "mismatch" and isinstance(mark := row.get("shown_image"), str):
         own = (each.image for each in run.data if each.image and image_mark(each.image) == mark)
         return replace(item, image=next(own, None) or Picture(*json.loads(mark))), ""
@@ -93,10 +93,15 @@ def as_seen(run: Run, item: Item, row: Any) -> tuple[Item, str]:
         return replace(
             item, image=None
         ), "The model saw another item's image, and this run does not say which."
-    if (
-        name == "clean"
-        or name in ("no-evidence", "no-image", "outlet-only", *GROUPS["T-P"], *GROUPS["I-P"], "both")
-        and setting != "context"
+    if name in (
+        "clean",
+        "no-evidence",
+        "no-image",
+        "outlet-only",
+        WORDNET_SYNONYM,
+        *GROUPS["T-P"],
+        *GROUPS["I-P"],
+        "both",
     ):
         task = Task("browse", run.data.kind, uses_image=True)
         with suppress(VexError):
@@ -138,6 +143,12 @@ def item_html(run: Run, item: Item, row: Any, gold: str, prompt: bool = False) -
         else item
     )
     item, problem = as_seen(run, in_time(sliced), row)
+    if item.date is None and has_dates(
+        run.data
+    ):  # Its dated evidence was held back, unless the user allowed it.
+        item = replace(
+            item, evidence=tuple(e for e in item.evidence if not e.published or str(e) in row["prompt"])
+        )
     try:
         image = (
             item.image.url(run.info["task"]["image_size"])

@@ -18,7 +18,14 @@ from ..base.errors import VexError, log
 from ..methods.benchmark import Measure, Metric
 from ..metrics.bootstrap import RESAMPLES, Array, Resampler
 from ..metrics.intervals import Scale, difference_test, interval
-from ..metrics.paired import adjust, hopeless, in_common, pair_up, say_failed, with_clean
+from vex_nb.metrics.paired import (
+    adjust,
+    condition_pairs,
+    hopeless,
+    in_common,
+    pair_up,
+    say_failed,
+)
 from ..metrics.predictions import FAILURES, golds_of, outcomes, slim
 from ..metrics.scores import BUILT_IN, Metrics, Scorer, as_metrics, unknown_metric
 from .storylines import resampled_by
@@ -41,11 +48,13 @@ def _chosen(
 
 # %% ../../nbs/lib/reporting/comparisons.ipynb #d79d771f
 def _sides(runs: Sequence[Run], strict: bool) -> Iterator[tuple[str, str, str, pd.DataFrame, pd.DataFrame]]:
-    parts = [dict(list(slim(run.rows, strict).groupby("condition", sort=False))) for run in runs]
     if len(runs) == 1:
-        for name in [name for name in parts[0] if name != "clean"]:
-            clean, changed = with_clean(parts[0]["clean"], parts[0][name])
-            yield name, "clean", name, changed, clean
+        for pair in condition_pairs(runs[0].rows, strict):
+            # A condition that changes the gold labels, such as negating claims, has no difference to test.
+            if golds_of(pair.after) or pair.after.empty:
+                yield pair.condition, pair.baseline, pair.condition, pair.after, pair.before
+        return
+    parts = [dict(list(slim(run.rows, strict).groupby("condition", sort=False))) for run in runs]
     for (one, first), (other, second) in combinations(zip(runs, parts, strict=True), 2):
         for name in [name for name in first if name in second]:
             if any(golds_of(each[name]) for each in (first, second)):
@@ -62,7 +71,7 @@ def compare(
     metrics: Metrics | None = None,
     by: str = "event",
 ) -> pd.DataFrame:
-    """Paired differences, a minus b, between every two runs; for one run, between each condition and clean.
+    """Paired differences, a minus b, between every two runs; for one run, between each condition and its baseline.
 
     `failed` counts the rows left out for a failed request. `by="storyline"` resamples the events of one story together.
     """
@@ -93,7 +102,7 @@ def compare(
         ]
     if not rows:
         raise VexError(
-            "There is nothing to compare. Give two runs, or one run with a condition beside clean."
+            "There is nothing to compare. Give two runs, or one run with a condition that keeps the gold labels."
         )
     if hopeless(len(rows), events, method):
         log.warning(f"{events} events are too few for any difference here to be significant.")

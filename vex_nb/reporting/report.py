@@ -19,6 +19,7 @@ from ..base.kinds import gold_title
 from ..metrics.bootstrap import by_class
 from ..metrics.predictions import confusion, fair_gold, golds_of
 from ..metrics.scores import readable, shown_failures
+from ..perturbation.captions import TRUE_CAPTION
 from ..perturbation.transforms import GROUP_NAMES
 from .meaning import ENTAILMENT_MODELS, MEANING_SAMPLE, entailment_model
 from .robustness import Drops, main_measure, robustness, ssa
@@ -147,7 +148,7 @@ _COLUMN_NOTES = {
     "those that entail the original and follow from it, by an entailment model.",
     "pixel_range_changed": "pixels_changed counts the pixels that differ, and pixel_range_changed is their mean difference.",
     "follows_negation": "follows_negation: of the true claims that the model had right, those that it called false once negated. "
-    "Other negated claims have no known label, and are left out of the drop on both sides.",
+    "Negated claims change their labels, so they have no drop.",
 }
 
 
@@ -165,6 +166,8 @@ def drop_findings(run: Run, entailment: bool = True) -> Findings:
     lines = [*run.summary(), *[GROUP_NAMES] * bool(table["is_group"].any())] + [
         line for column, line in _COLUMN_NOTES.items() if column in table
     ]
+    if table["condition"].str.startswith("contradiction").any() and TRUE_CAPTION in run.info["conditions"]:
+        lines.append(f"Clean prompts have no caption, so contradiction is measured against {TRUE_CAPTION}.")
     if "meaning_kept" in table:
         lines.append(f"The entailment model is {entailment_model()}.")
     elif entailment and table["words_changed"].any():

@@ -6,6 +6,7 @@
 __all__ = ['Plan']
 
 # %% ../../nbs/lib/running/plans.ipynb #7e9f82a8
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -37,7 +38,7 @@ from ..methods.library import Library
 from ..methods.names import METHODS
 from ..methods.rounds import Rounds
 from ..methods.search_functions import StoredSearch
-from ..perturbation.captions import WrittenCaptions
+from ..perturbation.captions import TRUE_CAPTION, WrittenCaptions
 from ..perturbation.changes import change_sample, measure_change, shrunk
 from ..perturbation.conditions import Transform, condition_warnings
 from ..perturbation.entities import shift_requests
@@ -130,11 +131,9 @@ class Plan(Setup):
             for case in self.cases
             if case.item.evidence != clean[case.item.id, case.item.offset].evidence
         )
-        shift_of_items = self.shift.result
-        libraries = {
-            key: self.library.pooling(self.conditions[key[0]](self.pool, key[1])) for key in changing
-        }
-        self.shift.result = shift_of_items
+        shift = copy.copy(self.shift)  # The run keeps the shift of its own items.
+        transforms = {name: shift if each is self.shift else each for name, each in self.conditions.items()}
+        libraries = {key: self.library.pooling(transforms[key[0]](self.pool, key[1])) for key in changing}
         return [libraries.get((case.condition, case.seed), self.library) for case in self.cases]
 
     def _hashes(self, keys: Sequence[str], golds: Sequence[Any]) -> _Hashes:
@@ -180,7 +179,7 @@ class Plan(Setup):
         )
         helpers = []
         if self.shift.billed and self.shift in self.conditions.values():
-            helpers.append((get_model(self.shift.shifter), shift_requests(self.data)))
+            helpers.append((get_model(self.shift.shifter), shift_requests(self.pool or self.data)))
         if self.options.captioner and (writer := get_model(self.options.captioner)).billed:
             helpers.append((writer, WrittenCaptions(writer).first_requests(self.data)))
         more = [Backlog(*each, self.options.cache).estimate() | {"rows": 0} for each in helpers]
@@ -322,7 +321,7 @@ def _idle(plan: Plan, outcome: _Outcome) -> list[str]:
     found = [
         f"The condition {name} changed no request, so its drop of zero means nothing. Does the template show what it changes?"
         for name in asked
-        if name != "clean" and asked[name] == asked["clean"] and any(asked[name])
+        if name not in ("clean", TRUE_CAPTION) and asked[name] == asked["clean"] and any(asked[name])
     ]
     if (
         plan.task.scoring

@@ -103,7 +103,7 @@ def test_the_shipped_grids_hold_the_papers_models():
         (c.about["task"], c.about["conditions"], c.about["seeds"])
         for c in read_grid("vldbench", {"data": "demo"})
     )
-    assert tasks["vldbench-text", 4, "0,1,2"] == 9 and tasks["vldbench-multimodal", 10, "0,1,2"] == 10
+    assert tasks["vldbench-text", 4, "0,1,2"] == 9 and tasks["vldbench-multimodal", 11, "0,1,2"] == 10
     assert len(read_grid("fakeddit", {"data": "demo"})) == 2
 
 
@@ -114,7 +114,7 @@ def test_shards_hold_whole_events_and_every_request():
         )
 
     assert sorted(key for k in range(4) for key in plan(k, 4).job.keys) == sorted(plan(0, 1).job.keys)
-    events = [{item.event for _, _, item, _ in Plan("always-real", shard=(k, 5)).cases} for k in range(5)]
+    events = [{case.item.event for case in Plan("always-real", shard=(k, 5)).cases} for k in range(5)]
     assert sum(map(len, events)) == len(set().union(*events)) == 12
 
 

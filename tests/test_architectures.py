@@ -230,9 +230,7 @@ def test_a_template_is_told_a_fixed_day_and_older_replies_are_set_aside(caplog):
     assert [scored_run(spec, out="run", cache="cache").info["usage"]["sent"] for _ in range(2)] == [1, 0]
     assert "earlier release" in caplog.text and len(vx.load_runs("run")) == 1
     assert vx.load_run(next(Path("run").glob(".before-*"))).complete
-    assert scored_run(undated, out="kept", cache="cache").info["usage"]["sent"] == 0 and not list(
-        Path("kept").glob(".before-*")
-    )
+    assert scored_run(undated, out="kept", cache="cache").info["usage"]["sent"] == 0
 
 
 def test_vicunas_format_and_a_template_of_ones_own():

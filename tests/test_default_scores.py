@@ -292,6 +292,7 @@ def test_retelling_every_story_does_not_narrow_an_interval():
     assert width(run.predictions) == pytest.approx(width(once), rel=0.1)
     assert width(run.predictions.drop(columns="cluster_id")) < 0.7 * width(once)
     assert run.predictions["event_id"].nunique() == 60 and vx.results_table(run).frame["events"].item() == 12
+    assert "count 60 events as 12 independent" in repr(run)
     two_in_one = {f"{data[0].event}-0": "joined", f"{data[-1].event}-3": "joined"}
     assert vx.results_table(vx.by_storyline(run, two_in_one)).frame["events"].item() == 11
 

@@ -3554,6 +3554,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'vex_nb.running.runs._StoredRun.rows': ( 'lib/running/runs.html#_storedrun.rows',
                                                                               'vex_nb/running/runs.py'),
                                      'vex_nb.running.runs._calls_of': ('lib/running/runs.html#_calls_of', 'vex_nb/running/runs.py'),
+                                     'vex_nb.running.runs._cluster_lines': ( 'lib/running/runs.html#_cluster_lines',
+                                                                             'vex_nb/running/runs.py'),
                                      'vex_nb.running.runs._is_same_data': ('lib/running/runs.html#_is_same_data', 'vex_nb/running/runs.py'),
                                      'vex_nb.running.runs._is_same_system': ( 'lib/running/runs.html#_is_same_system',
                                                                               'vex_nb/running/runs.py'),

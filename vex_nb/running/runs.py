@@ -24,7 +24,7 @@ from ..base.items import Dataset
 from ..base.texts import StoredTable
 from ..data.clusters import event_clusters
 from ..methods.benchmark import Metric
-from ..metrics.predictions import FAILURES, golds_of, outcomes
+from ..metrics.predictions import FAILURES, clusters_of, golds_of, outcomes
 from ..metrics.scores import Metrics, as_metrics, readable, score
 from vex_nb.running.folders import (
     ASIDE_PREFIX,
@@ -201,6 +201,15 @@ def _with_stored(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([scores, stored], ignore_index=True)
 
 # %% ../../nbs/lib/running/runs.ipynb #e112cbba
+def _cluster_lines(rows: pd.DataFrame) -> list[str]:
+    if "cluster_id" not in rows:
+        return []
+    events, clusters = rows["event_id"].nunique(), clusters_of(rows).nunique()
+    return [
+        f"Some events repeat a story, so the intervals count {events:,} events as {clusters:,} independent ones."
+    ]
+
+
 def _summary(run: Run) -> list[str]:
     usage, rows = run.info["usage"], run.rows
     sent, got = (
@@ -220,6 +229,7 @@ def _summary(run: Run) -> list[str]:
         f"{got} out. Model time: {usage['seconds']:,.0f} s. Cost: {cost}.",
         f"{int(rows['strict'].sum()):,} of {len(rows):,} replies had the strict [[Label]] form.",
         *([searched.format(**search)] if search else []),
+        *_cluster_lines(rows),
         *(
             [f"The rest of its training mix: {filler}."]
             if (filler := (run.info["model"].get("training") or {}).get("filler"))

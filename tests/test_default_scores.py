@@ -78,6 +78,11 @@ def test_a_bug_in_a_function_is_a_wrong_answer_and_an_outage_is_not(kind, value,
     assert vx.results_table(run, metric="accuracy").frame[["value", "n"]].values.tolist() == [[value, items]]
 
 
+def test_a_function_cannot_drop_its_hard_items_by_returning_none():
+    run = vx.evaluate(lambda prompt: truth(prompt) if number(prompt) < 8 else None, claims())
+    assert vx.results_table(run, metric="accuracy").frame[["value", "n"]].values.tolist() == [[0.2, 40]]
+
+
 def test_a_crash_under_a_condition_is_a_drop():
     def shouting(data, seed):
         return data.with_items(replace(item, text=item.text.upper()) for item in data)

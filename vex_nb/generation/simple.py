@@ -90,5 +90,9 @@ class Function(Model):
         except Exception as error:  # the user's code: one bad item must not end the run
             return failed(f"{type(error).__name__}: {error}", is_bug(error))
         if not isinstance(text, str) or not text.strip():
-            return replace(failed(f"The function returned {text!r:.60}, not a reply."), removed=removed)
+            # An empty text may be a service's. Anything that is no text is the function's own fault.
+            reply = failed(
+                f"The function returned {text!r:.60}, not a reply.", crashed=not isinstance(text, str)
+            )
+            return replace(reply, removed=removed)
         return Reply(text, removed=removed)

@@ -19,6 +19,7 @@ import pandas as pd
 from ..base.errors import Notes, VexError
 from ..base.hashing import digest
 from ..base.items import Dataset, Evidence, Item
+from .makers import with_load_options
 from ..data.dates import DateReader
 from ..data.evidence import OFFSETS, known_by
 from ..data.formats import Source, as_text, squash
@@ -240,5 +241,5 @@ def load_claims(
         for owner, row in _join(evidence, claims, extra, notes):
             found[owner].append(read_evidence(row.cells, row, dates, notes))
     items = [item for claim in claims.values() for item in _slices(claim, found[claim.id], offsets, notes)]
-    load_options = {name: value for name, value in options.items() if value is not None}
-    return Dataset("livefact", tuple(items), _name(source), notes=notes.report(), load_options=load_options)
+    data = Dataset("livefact", tuple(items), _name(source), notes=notes.report())
+    return with_load_options(data, **options)

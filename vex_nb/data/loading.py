@@ -55,14 +55,14 @@ def _documents(row: Row) -> Iterator[dict[str, Any]]:
 
 # %% ../../nbs/lib/data/loading.ipynb #94349c5a
 @contextmanager
-def _reading(role: str, row: Row, named: Mapping[str, str]) -> Iterator[None]:
+def _reading_date(row: Row, named: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except VexError as error:
-        if role in named or role not in row.headers:
+        if "date" in named or "date" not in row.headers:
             raise
         raise VexError(
-            f"{error} If the column {row.headers[role]!r} is not the item's {role}, pass {role}='' (--column {role}=)."
+            f"{error} If the column {row.headers['date']!r} is not the item's date, pass date='' (--column date=)."
         ) from error
 
 # %% ../../nbs/lib/data/loading.ipynb #75bfd164
@@ -72,10 +72,9 @@ def _item(
     image = picture_of(row, folder)
     if image is None and not is_missing(row.text("image")):
         image = Picture(f"{row.text('image')[:200]} (not in the image folder)")
-    with _reading("date", row, named):
+    with _reading_date(row, named):
         date = dates.day(row.cells.get("date"), row)
-    with _reading("evidence", row, named):
-        evidence = tuple(as_evidence(each, dates, row) for each in _documents(row))
+    evidence = tuple(as_evidence(document, dates, row) for document in _documents(row))
     return Item(
         item_id,
         row.text("text"),
@@ -104,7 +103,7 @@ def _merge(items: dict[str, Item], item: Item, row: Row, named: Mapping[str, str
         return
     if (first.text, first.labels) != (item.text, item.labels):
         raise row.error(f"the id {item.id!r} appeared before with another text or label.")
-    with _reading("date", row, named):
+    with _reading_date(row, named):
         if first.date != item.date:
             raise row.error(f"the id {item.id!r} appeared before with another date.")
     notes.add("Rows joined to an earlier one with their id", row.where)
@@ -119,7 +118,7 @@ def _with_readable_dates(rows: list[Row], dates: DateReader, notes: Notes) -> tu
     errors: dict[int, str] = {}
     for index, row in enumerate(rows):
         try:
-            with _reading("date", row, {}):
+            with _reading_date(row, {}):
                 dates.day(row.cells.get("date"), row)
         except VexError as error:
             errors[index] = str(error)
@@ -138,12 +137,10 @@ def _with_readable_dates(rows: list[Row], dates: DateReader, notes: Notes) -> tu
     return kept, first_error if is_unreadable else ""
 
 
-def _date_values(rows: Sequence[Row], named: Mapping[str, str]) -> Iterator[Any]:
+def _date_values(rows: Sequence[Row]) -> Iterator[Any]:
     for row in rows:
         yield row.cells.get("date")
-        with _reading("evidence", row, named):
-            documents = list(_documents(row))
-        yield from (document.get("date") for document in documents)
+        yield from (document.get("date") for document in _documents(row))
 
 # %% ../../nbs/lib/data/loading.ipynb #509c5914
 def _label_copies(items: Mapping[str, Item], rows: Mapping[str, Row], labels: Labels) -> list[str]:
@@ -259,7 +256,7 @@ def load_table(
     rows = table_rows(source if path is None else path, named, read_list(hide), optional, encoding, notes)
     rows = with_usual_columns(rows, named, notes)
     allowed = label_set(rows, labels)
-    dates = DateReader(_date_values(rows, named), day_first)
+    dates = DateReader(_date_values(rows), day_first)
     date_error = ""
     if "date" not in named and "evidence" not in named:
         rows, date_error = _with_readable_dates(rows, dates, notes)

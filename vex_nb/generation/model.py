@@ -82,9 +82,8 @@ def is_bug(error: Exception) -> bool:
 Deliver = Callable[[int, Reply], None]
 EDITION = 3  # Numbers the release, in stored replies, runs and adapters.
 
-UNVERSIONED = (
-    "unversioned"  # The key of an identity that holds only a fingerprint of a user's code and values.
-)
+# The key of an identity that holds only a fingerprint of a user's code and values.
+UNVERSIONED = "unversioned"
 
 
 class Model:

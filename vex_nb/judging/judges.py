@@ -9,7 +9,7 @@ __all__ = ['CRITERIA', 'JUDGE_PROMPT', 'JUDGEMENT_FORMAT', 'read_scores', 'Judge
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from ..base.errors import VexError, log
 from ..base.files import PathLike, read_stored, write_csv, write_json
 from ..base.hashing import seeded
 from ..base.items import Item
-from ..data.clusters import event_clusters
+from ..data.clusters import event_clusters, in_cluster
 from ..generation.caps import Budget, as_budget
 from ..generation.jobs import replies_to
 from ..generation.model import Model, Reply, Request
@@ -220,7 +220,7 @@ def _cases(run: Run, name: str, limit: int | None, uses_image: bool | None) -> d
     sees = run.info["task"]["uses_image"] if uses_image is None else uses_image
     clusters = event_clusters(run.data)  # Events that repeat a story are resampled as one.
     return {
-        key: _Case(name, replace(item, event=clusters.get(item.event or item.id, item.event)), answer, sees)
+        key: _Case(name, in_cluster(item, clusters), answer, sees)
         for key, item, answer in rationales(run, limit)
     }
 

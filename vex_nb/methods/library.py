@@ -148,7 +148,7 @@ class Library:
         self.example_counts[item.id, item.offset] = (k, len(found))
         return found
 
-    def check_not_useless(self) -> None:
+    def check_anything_found(self) -> None:
         """Refuse to go on if no item has been given any example, or any document that it needs."""
         if self.example_counts and not any(given for _, given in self.example_counts.values()):
             raise VexError(

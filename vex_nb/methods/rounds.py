@@ -160,7 +160,7 @@ class Rounds:
             self.library.close()
             random.setstate(states[0])
             np.random.set_state(states[1])
-        self.library.check_not_useless()
+        self.library.check_anything_found()
         return len(self.outcomes) < len(self.asks)
 
     def estimate(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def positive_label(predictions: pd.DataFrame, gold: str, labels: Sequence[str]) 
 
 # %% ../../nbs/lib/metrics/predictions.ipynb #c28b0804
 def outcomes(predictions: pd.DataFrame) -> pd.Series:
-    """Each row's status, with `crashed` in place of `error` where the method itself raised an exception."""
+    """Each row's status, with `crashed` in place of `error` where the user's own code failed, and not a request."""
     if "crashed" not in predictions:
         return predictions["status"]
     return predictions["status"].mask(predictions["crashed"].isin([True]), "crashed")

@@ -283,7 +283,7 @@ def _best_constant(constants: pd.Series, lower_is_better: bool) -> str:
 
 
 def shown_failures(scores: pd.DataFrame) -> list[str]:
-    """The columns that count non-answers. Only a method can crash, so that column is shown only where one did."""
+    """The columns that count non-answers. Only a user's own code can crash, so that column is shown only if it did."""
     return [name for name in FAILURES if name != "crashed" or (name in scores and scores[name].any())]
 
 

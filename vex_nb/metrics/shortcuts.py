@@ -7,7 +7,6 @@ __all__ = ['cross_validated', 'shortcuts']
 
 # %% ../../nbs/lib/metrics/shortcuts.ipynb #99469b33
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import pandas as pd
 from ..base.errors import VexError
 from ..base.items import Dataset, Item
 from ..base.kinds import kind_of
-from ..data.clusters import event_clusters
+from ..data.clusters import event_clusters, in_cluster
 from ..data.evidence import check_dates, known_by_last_cut_off
 from ..generation.baselines import fit_tfidf
 from ..methods.benchmark import with_label_sets
@@ -101,9 +100,7 @@ def shortcuts(
                 "All the training data is later than the data that it would be tested on. Swap the two."
             )
     clusters = event_clusters(data)  # A story that is told twice must not be in two folds.
-    data = data.with_items(
-        replace(item, event=clusters.get(item.event or item.id, item.event)) for item in data
-    )
+    data = data.with_items(in_cluster(item, clusters) for item in data)
     groups = (
         [list(data.label_sets)] if kind_of(data.kind).timed_gold else [[gold] for gold in data.label_sets]
     )

@@ -176,7 +176,8 @@ def _verdict_column(
     if not any("label" in row.cells for row in rows):
         raise rows[0].error("no column is called prediction or label. Name yours with label=.")
     header = next(row.headers["label"] for row in rows if "label" in row.headers)
-    label_is_gold = _is_gold(_verdicts_in(rows, "label", read), items)
+    label_verdicts = _verdicts_in(rows, "label", read)
+    label_is_gold = _is_gold(label_verdicts, items)
     others = list(dict.fromkeys(name for row in rows for name in row.rest))
     for name in others:
         verdicts = _verdicts_in(rows, name, read)
@@ -190,7 +191,7 @@ def _verdict_column(
                 f"both {header!r} and {name!r} hold labels. Name the predictions' column with label=."
             )
     # A few gold labels may have been corrected since the file was made.
-    if official or not _is_gold(_verdicts_in(rows, "label", read), items, 0.95):
+    if official or not _is_gold(label_verdicts, items, 0.95):
         return "label"
     ids = [item.id if item else "" for item in items]
     others = [name for name in others if _column_values(rows, name, ids) != ids]

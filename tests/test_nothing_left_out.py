@@ -134,6 +134,16 @@ def test_two_copies_of_a_split_that_differ_are_refused():
         vx.load_benchmark("liar", "liar")
 
 
+def test_a_split_in_two_formats_is_refused_until_one_file_is_named():
+    write("liar/test.tsv", liar("It sailed."))
+    write("liar/test.csv", liar("It sank.").replace("\t", ","))
+    with pytest.raises(vx.VexError, match="each could be the test split"):
+        vx.load_benchmark("liar", "liar")
+    for split in (None, "test"):
+        assert vx.load_benchmark("liar", "liar/test.tsv", split=split)[0].text == "It sailed."
+        assert vx.load_benchmark("liar", "liar/test.csv", split=split)[0].text == "It sank."
+
+
 def test_fakenewsnets_files_under_other_names():
     def stories(name, story, pack=bytes):
         write(f"net/{name}", f"id,news_url,title,tweet_ids\n{story},example.org,Story {story},1\n", pack)

@@ -48,12 +48,12 @@ def _split_files(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
 def _choose(found: Sequence[Path], split: str) -> Path:
     """One of a split's files. The makers' own name comes before a copy's."""
     originals = [path for path in found if path.stem.lower() == original_name(path)] or found
-    formats = {(path.parent, table_suffix(path)) for path in originals}
-    if len({parent for parent, _ in formats}) > 1 or len(formats) < len(originals):
+    if len(originals) > 1:
         raise VexError(
-            f"{originals[0]} and {originals[1]} differ, and each could be the {split} split. Name one of them."
+            f"{originals[0]} and {originals[1]} are different files, and each could be the {split} split. "
+            "Name one of them."
         )
-    chosen = originals[-1]
+    chosen = originals[0]
     for path in found:
         if path != chosen:
             log.warning(f"The {split} split is read from {chosen}, and not from {path}.")
@@ -105,6 +105,8 @@ def split_file(source: Source, splits: Splits, split: str | None = None) -> tupl
     if name not in found:
         wanted = splits[split] if split else [stem for stems in splits.values() for stem in stems]
         raise VexError(f"{place} has no file called {' or '.join(wanted)}. Name the file itself.")
+    if place in found[name]:
+        return place, name, training_file
     if split is None:
         _check_not_renamed(files, splits, name)
     return _choose(found[name], name), name, training_file
